@@ -11,7 +11,7 @@ from benchmarks.privacy_page import write_page
 from benchmarks.privacy_worlds import private_study, run
 from benchmarks.store import Figures, measured
 from benchmarks.worlds import family_world, proxy_world
-from causalrff.client import noise
+from causalrff.client.site import noise
 from causalrff.common.results import Estimate
 
 OUT = Path("out/privacy")

@@ -9,15 +9,15 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.stats import beta, norm
 
-from causalrff.common.cohort import Cohort
-from causalrff.common.columns import Scaling
-from causalrff.common.privacy import census, gradients, scores
+from causalrff.common.kernels.scaling import Scaling
 from causalrff.common.privacy.accounting import epsilon_of
 from causalrff.common.privacy.exact import UNIT
-from causalrff.common.privacy.features import Basis, Waves
-from causalrff.common.privacy.operations import releases_for
-from causalrff.common.rows import Rows
-from causalrff.common.study import Study
+from causalrff.common.queries.private import census, gradients, scores
+from causalrff.common.queries.private.allowed import releases_for
+from causalrff.common.queries.private.features import Basis, Waves
+from causalrff.common.queries.rows import Rows
+from causalrff.common.study.cohort import Cohort
+from causalrff.common.study.plan import Study
 from causalrff.simulation.memory import MemoryFederation
 
 EPSILON, DELTA = 8.0, 1e-6

@@ -9,7 +9,7 @@ from benchmarks import privacy_audit
 from benchmarks.pages import DOCS, fill, table
 from benchmarks.privacy_worlds import stroke_study
 from benchmarks.store import Figures
-from causalrff.server.estimation.private.notes import split
+from causalrff.server.pipeline.private.notes import split
 
 Groups = dict[tuple[str, float], dict[str, list]]
 

@@ -9,11 +9,11 @@ from threadpoolctl import threadpool_limits
 from benchmarks.stroke import STUDY, stroke_sites
 from benchmarks.worlds import TEST_ROWS, Sample, World, _observe, continuous
 from causalrff.api import Result
-from causalrff.common.cohort import Cohort
-from causalrff.common.losses import sigmoid
-from causalrff.common.study import Privacy, Study, read_study
-from causalrff.common.tables import read_cohort
-from causalrff.server.estimation.plan import estimate
+from causalrff.common.data import read_cohort
+from causalrff.common.models.likelihoods import sigmoid
+from causalrff.common.study.cohort import Cohort
+from causalrff.common.study.plan import Privacy, Study, read_study
+from causalrff.server.pipeline.stages import estimate
 from causalrff.simulation.memory import MemoryFederation
 
 DELTA = 1e-6

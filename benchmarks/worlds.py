@@ -8,11 +8,11 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from causalrff.api import Result
-from causalrff.common.cohort import Cohort
-from causalrff.common.losses import sigmoid
+from causalrff.common.models.likelihoods import sigmoid
 from causalrff.common.records import Array
-from causalrff.common.study import Study
-from causalrff.server.estimation.plan import estimate
+from causalrff.common.study.cohort import Cohort
+from causalrff.common.study.plan import Study
+from causalrff.server.pipeline.stages import estimate
 from causalrff.simulation.memory import MemoryFederation
 
 TEST_ROWS = 500

@@ -17,4 +17,4 @@ test-container: .venv/dev
 	$(PYTEST) -m container
 
 test-faults: .venv/dev
-	$(PYTEST) -m 'slow or not slow' tests/network/test_kills.py
+	$(PYTEST) -m 'slow or not slow' tests/server/service/test_kills.py

@@ -4,7 +4,7 @@ from pydantic import ValidationError
 
 from causalrff.common.errors import MalformedError
 from causalrff.common.records import expect
-from causalrff.common.study import Study
+from causalrff.common.study.plan import Study
 from causalrff.proto.limits import MAX_PLAN_BYTES
 
 RUN_ID = "[0-9a-f]{12}"

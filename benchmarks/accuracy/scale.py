@@ -5,7 +5,7 @@ from benchmarks.pages import plus_minus, table
 from benchmarks.plots import Panel, save_lines
 from benchmarks.store import Figures, column, grid, measured
 from benchmarks.worlds import family_world
-from causalrff.common.kernels import KERNELS
+from causalrff.common.kernels.spectra import KERNELS
 
 ROWS = (100, 300, 1000, 3000, 10_000, 20_000, 100_000)
 INPUTS = (6, 20)

@@ -18,8 +18,8 @@ from benchmarks.peers import boosted_causal_forest, pooled_effects
 from benchmarks.store import Figures
 from benchmarks.stroke import STUDY, stroke_sites
 from benchmarks.worlds import World, family_world
-from causalrff.common.operations.designs import Design
-from causalrff.common.rows import DEFAULT_CACHE_BYTES, Rows
+from causalrff.common.queries.designs import Design
+from causalrff.common.queries.rows import DEFAULT_CACHE_BYTES, Rows
 
 
 def against_pooling() -> Figures:

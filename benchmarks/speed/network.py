@@ -22,12 +22,12 @@ from benchmarks.speed.relay import Relay
 from benchmarks.store import Figures
 from benchmarks.stroke import STUDY, stroke_sites
 from benchmarks.worlds import family_world
-from causalrff.client.analyst import Analyst
-from causalrff.client.policy import NO_POLICY
-from causalrff.common.study import Study, read_study
+from causalrff.client.analyst.calls import Analyst
+from causalrff.client.site.policy import NO_POLICY
+from causalrff.common.study.plan import Study, read_study
 from causalrff.proto.arrays import to_bytes
-from causalrff.server.folder import CoordinatorFolder
-from causalrff.server.journal import Journal
+from causalrff.server.service.folder import CoordinatorFolder
+from causalrff.server.service.journal import Journal
 from causalrff.simulation import cluster, loopback, memory
 from causalrff.simulation.processes import ONE_THREAD, SiteProcesses
 from causalrff.simulation.sources import Sources

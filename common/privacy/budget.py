@@ -2,7 +2,7 @@
 
 from statistics import fmean
 
-from causalrff.common.study import Study
+from causalrff.common.study.plan import Study
 
 Shares = dict[str, dict[str, float]]
 

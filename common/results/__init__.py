@@ -27,7 +27,7 @@ from causalrff.common.results.estimates import (
     Estimator,
     Subgroup,
 )
-from causalrff.common.study import Study
+from causalrff.common.study.plan import Study
 
 __all__ = [
     "FORMAT",

@@ -6,17 +6,17 @@ from os import PathLike
 from pathlib import Path
 from typing import Literal
 
-from causalrff.client.policy import read_policy
+from causalrff.client.site.policy import read_policy
+from causalrff.common.data import Source
 from causalrff.common.errors import InputError, RunError
-from causalrff.common.model import Model
+from causalrff.common.models.transfer import minimax_lower_bound
 from causalrff.common.names import counted
 from causalrff.common.results import Caution, Estimate, Results
-from causalrff.common.study import read_study
-from causalrff.common.tables import Source
-from causalrff.common.transfer import minimax_lower_bound
+from causalrff.common.results.model import Model
+from causalrff.common.study.plan import read_study
 from causalrff.report.folder import read_folder, write_folder
 from causalrff.report.wording import answer
-from causalrff.server.estimation.session import Progress
+from causalrff.server.pipeline.session import Progress
 from causalrff.simulation.sources import Mappings, Sources, empty_site_warning
 
 __all__ = ["InputError", "Model", "Result", "RunError", "load", "minimax_lower_bound", "simulate"]

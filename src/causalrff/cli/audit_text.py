@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from causalrff.cli.run_text import table
-from causalrff.client.audit import Entry
-from causalrff.client.budget_text import statement
-from causalrff.client.folder import SiteFolder
-from causalrff.common.logs import moment
+from causalrff.client.site.audit import Entry
+from causalrff.client.site.budget_text import statement
+from causalrff.client.site.folder import SiteFolder
 from causalrff.common.names import quoted
+from causalrff.common.storage.logs import moment
 from causalrff.proto.arrays import from_bytes
 
 

@@ -10,7 +10,7 @@ from causalrff.common.errors import InputError
 from causalrff.common.names import quoted
 
 if TYPE_CHECKING:
-    from causalrff.server.folder import CoordinatorFolder
+    from causalrff.server.service.folder import CoordinatorFolder
 
 app = typer.Typer(help="Set up and run the coordinator.", no_args_is_help=True)
 
@@ -24,7 +24,7 @@ class Role(StrEnum):
 
 
 def _open(path: Path) -> "CoordinatorFolder":
-    from causalrff.server.folder import CoordinatorFolder
+    from causalrff.server.service.folder import CoordinatorFolder
 
     return CoordinatorFolder(path)
 
@@ -36,8 +36,8 @@ def init(
     port: Annotated[int, typer.Option(metavar="N", min=1, max=65535, help="Its port.")] = 7443,
 ) -> None:
     """Make a coordinator's folder, with its own certificate authority."""
-    from causalrff.common.keys import join_address
-    from causalrff.server.folder import CoordinatorFolder
+    from causalrff.common.storage.keys import join_address
+    from causalrff.server.service.folder import CoordinatorFolder
 
     CoordinatorFolder.create(folder, host, port)
     print(f"Made a coordinator for {join_address(host, port)} in {folder}.")
@@ -64,7 +64,7 @@ def serve(
 
     from causalrff.cli.running import run_service
     from causalrff.proto.channels import is_loopback
-    from causalrff.server.service import exposing, serving
+    from causalrff.server.service.serving import exposing, serving
 
     opened = _open(folder)
     host, port = opened.settings.host, opened.settings.port
@@ -96,9 +96,9 @@ def _host_and_port(option: str, address: str, usual_port: int) -> tuple[str, int
 def status(folder: Folder) -> None:
     """Show who is connected, who is awaited, and when certificates expire."""
     from causalrff.cli.run_text import describe_run, table
-    from causalrff.common import keys
-    from causalrff.common.logs import moment
-    from causalrff.server.snapshot import read_snapshot
+    from causalrff.common.storage import keys
+    from causalrff.common.storage.logs import moment
+    from causalrff.server.service.snapshot import read_snapshot
 
     opened = _open(folder)
     live, members = read_snapshot(opened), opened.members.current()
@@ -128,7 +128,7 @@ def invite(
     out: Annotated[Path, typer.Option(metavar="INVITE", help="The file to write.")],
 ) -> None:
     """Write an invite that can be used once. Invite a member again to renew it."""
-    from causalrff.server.members import INVITE_DAYS
+    from causalrff.server.pki.members import INVITE_DAYS
 
     opened = _open(folder)
     with opened.database.transaction():
@@ -144,8 +144,8 @@ def enrol(
     out: Annotated[Path, typer.Option(metavar="CERTIFICATE", help="The file to write.")],
 ) -> None:
     """Turn a request that matches an unused invite into a certificate."""
-    from causalrff.common import keys
-    from causalrff.common.logs import moment
+    from causalrff.common.storage import keys
+    from causalrff.common.storage.logs import moment
 
     opened = _open(folder)
     pem, authority = keys.read_small(request), opened.authority()

@@ -19,8 +19,8 @@ def request(
     invite: Annotated[Path, typer.Option("--invite", metavar="INVITE", help="From the operator.")],
 ) -> None:
     """Make a key that stays in DIR, and DIR/request.csr to send to the operator."""
-    from causalrff.client.identity import make_request
-    from causalrff.common.keys import Invite, read_json
+    from causalrff.client.transport.identity import make_request
+    from causalrff.common.storage.keys import Invite, read_json
 
     read = read_json(invite, Invite, "an invite from `causalrff coordinator invite`")
     made, member = make_request(folder, read), read.membership
@@ -34,9 +34,9 @@ def install(
     certificate: Annotated[Path, typer.Argument(metavar="CERTIFICATE", help="From the operator.")],
 ) -> None:
     """Check the operator's answer to a request, and start to use it."""
-    from causalrff.client import identity
-    from causalrff.common import keys
-    from causalrff.common.logs import moment
+    from causalrff.client.transport import identity
+    from causalrff.common.storage import keys
+    from causalrff.common.storage.logs import moment
 
     read = keys.read_certificate(certificate)
     try:

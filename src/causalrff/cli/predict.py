@@ -17,11 +17,11 @@ def predict(
     ] = None,
 ) -> None:
     """Write each patient's predicted effect, with its interval, beside their columns."""
-    from causalrff.common.model import Model
+    from causalrff.common.data.reader import Reader
+    from causalrff.common.data.summary import prediction_notes
+    from causalrff.common.data.writing import check_output, write_beside
     from causalrff.common.names import counted, printable
-    from causalrff.common.tables.reader import Reader
-    from causalrff.common.tables.summary import prediction_notes
-    from causalrff.common.tables.writing import check_output, write_beside
+    from causalrff.common.results.model import Model
 
     names = ["effect", "effect_low", "effect_high", "outcome_control", "outcome_treated"]
     fitted = Model.read(model).for_site(site)

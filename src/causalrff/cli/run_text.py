@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from causalrff.common.logs import moment
 from causalrff.common.names import counted, listed, printable
+from causalrff.common.storage.logs import moment
 from causalrff.proto.v1 import causalrff_pb2 as wire
 
 

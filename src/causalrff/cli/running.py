@@ -7,7 +7,7 @@ from collections.abc import Coroutine
 from contextlib import suppress
 from typing import Any
 
-from causalrff.common.logs import log_to_stderr
+from causalrff.common.storage.logs import log_to_stderr
 
 
 def run_service(service: Coroutine[Any, Any, None]) -> None:

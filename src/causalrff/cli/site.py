@@ -13,8 +13,8 @@ from causalrff.common.errors import InputError
 from causalrff.common.names import counted, listed, printable, quoted
 
 if TYPE_CHECKING:
-    from causalrff.client.folder import SiteFolder
-    from causalrff.common.study import Study
+    from causalrff.client.site.folder import SiteFolder
+    from causalrff.common.study.plan import Study
 
 app = typer.Typer(help="Take part in studies with one hospital's data.", no_args_is_help=True)
 
@@ -25,7 +25,7 @@ Plan = Annotated[
 
 
 def _open(path: Path) -> "SiteFolder":
-    from causalrff.client.folder import SiteFolder
+    from causalrff.client.site.folder import SiteFolder
 
     return SiteFolder(path)
 
@@ -36,8 +36,8 @@ def init(
     data: Annotated[Path, typer.Option(metavar="FILE", help="The export. It is only ever read.")],
 ) -> None:
     """Make a site's folder, with a policy and a mapping to edit."""
-    from causalrff.client.folder import SiteFolder
-    from causalrff.common.tables.mapping import MAPPING_TEMPLATE
+    from causalrff.client.site.folder import SiteFolder
+    from causalrff.common.data.mapping import MAPPING_TEMPLATE
 
     made = SiteFolder.create(folder, data, MAPPING_TEMPLATE)
     print(f"Made a site in {folder}, for {made.data_file}.")
@@ -55,7 +55,7 @@ def run(
 ) -> None:
     """Run the daemon until it is stopped. It dials out, and opens no port."""
     from causalrff.cli.running import run_service
-    from causalrff.client.daemon import Daemon
+    from causalrff.client.site.daemon import Daemon
     from causalrff.report.folder import write_folder
 
     run_service(Daemon(_open(folder), write_folder, proxy).run())
@@ -64,10 +64,10 @@ def run(
 @app.command()
 def pending(folder: Folder) -> None:
     """Show the plans that await approval, and what each would send."""
-    from causalrff.client.budget_text import cost_of
-    from causalrff.client.plan_text import describe_plan
-    from causalrff.client.steward import pending_offers
-    from causalrff.common.logs import moment
+    from causalrff.client.site.budget_text import cost_of
+    from causalrff.client.site.plan_text import describe_plan
+    from causalrff.client.site.steward import pending_offers
+    from causalrff.common.storage.logs import moment
 
     site = _open(folder)
     offers = pending_offers(site)
@@ -88,8 +88,8 @@ def pending(folder: Folder) -> None:
 @app.command()
 def approve(folder: Folder, study: Plan) -> None:
     """Approve one plan, on the data and mapping as they are now."""
-    from causalrff.client import steward
-    from causalrff.client.budget_text import cost_of
+    from causalrff.client.site import steward
+    from causalrff.client.site.budget_text import cost_of
 
     site = _open(folder)
     plan = _find_plan(site, study)
@@ -155,7 +155,7 @@ def _warn(text: str) -> None:
 
 
 def _find_plan(site: "SiteFolder", given: str) -> "Study":
-    from causalrff.common.study import read_study
+    from causalrff.common.study.plan import read_study
 
     if Path(given).is_file() or not re.fullmatch("[0-9a-fA-F]{6,64}", given):
         return read_study(Path(given))

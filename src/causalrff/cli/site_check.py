@@ -19,11 +19,11 @@ def check(
     ] = None,
 ) -> None:
     """Check, offline, that a file is ready for a study, and preview what would leave."""
-    from causalrff.client.plan_text import describe_plan
-    from causalrff.client.policy import Policy, read_policy, refusal_reasons
-    from causalrff.common.study import read_study
-    from causalrff.common.tables.reader import Reader
-    from causalrff.common.tables.summary import summarise
+    from causalrff.client.site.plan_text import describe_plan
+    from causalrff.client.site.policy import Policy, read_policy, refusal_reasons
+    from causalrff.common.data.reader import Reader
+    from causalrff.common.data.summary import summarise
+    from causalrff.common.study.plan import read_study
 
     plan = read_study(study)
     rules = read_policy(policy) if policy else Policy()

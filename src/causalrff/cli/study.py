@@ -11,7 +11,7 @@ from causalrff.common.errors import InputError, RunError
 from causalrff.common.names import printable, quoted
 
 if TYPE_CHECKING:
-    from causalrff.client.analyst import Analyst
+    from causalrff.client.analyst.calls import Analyst
 
 app = typer.Typer(help="Draft a study, submit it and fetch its results.", no_args_is_help=True)
 
@@ -20,7 +20,7 @@ RunId = Annotated[str | None, typer.Argument(metavar="[ID]", help="Your latest r
 
 
 def _analyst(folder: Path) -> "Analyst":
-    from causalrff.client.analyst import Analyst
+    from causalrff.client.analyst.calls import Analyst
 
     analyst = Analyst(folder)
     if warning := analyst.identity.expiry_warning:
@@ -50,7 +50,7 @@ def submit(
     wait: Annotated[bool, typer.Option("--wait", help="Watch the run until it ends.")] = False,
 ) -> None:
     """Send a study to the coordinator, and print the run's id."""
-    from causalrff.common.study import read_study
+    from causalrff.common.study.plan import read_study
 
     plan, analyst = read_study(study), _analyst(identity)
     try:
@@ -67,7 +67,7 @@ def submit(
 def list_runs(identity: Identity) -> None:
     """List your runs, oldest first."""
     from causalrff.cli.run_text import state_word, table
-    from causalrff.common.logs import moment
+    from causalrff.common.storage.logs import moment
 
     rows = [
         (run.id, run.name, state_word(run), moment(run.submitted), run.plan_hash[:12])
@@ -96,7 +96,7 @@ def watch(identity: Identity, run: RunId = None) -> None:
 def _follow(analyst: "Analyst", run: str) -> None:
     from causalrff.cli.progress import show_progress
     from causalrff.cli.run_text import waiting_lines
-    from causalrff.client.analyst import StageReporter, raise_unless_finished
+    from causalrff.client.analyst.calls import StageReporter, raise_unless_finished
 
     told: list[str] = []
 
@@ -124,7 +124,7 @@ def results(
 ) -> None:
     """Print a finished run's effects, and save its result folder."""
     from causalrff.cli.summary import print_summary
-    from causalrff.client.analyst import raise_unless_finished
+    from causalrff.client.analyst.calls import raise_unless_finished
     from causalrff.report.folder import PAGE, write_folder
 
     analyst = _analyst(identity)
@@ -146,7 +146,7 @@ def cancel(
 ) -> None:
     """End a run for good."""
     from causalrff.cli.run_text import state_word
-    from causalrff.client.analyst import OPEN
+    from causalrff.client.analyst.calls import OPEN
 
     analyst = _analyst(identity)
     if run is None:

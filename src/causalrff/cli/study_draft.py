@@ -13,7 +13,7 @@ def draft(
     outcome: Annotated[str, typer.Option(metavar="COL", help="The outcome's column.")],
 ) -> None:
     """Print a commented study file to edit, leaving out likely identifiers."""
-    from causalrff.common.tables.draft import draft_study
+    from causalrff.common.data.draft import draft_study
 
     # TOML is UTF-8, whatever the terminal that it is redirected from.
     sys.stdout.buffer.write(draft_study(data, treatment, outcome).encode())

@@ -5,9 +5,9 @@ from pathlib import Path
 from pydantic import BaseModel, ValidationError
 
 from causalrff.common.errors import InputError
-from causalrff.common.model import Model
 from causalrff.common.names import listed, printable
 from causalrff.common.results import FORMAT, Results
+from causalrff.common.results.model import Model
 from causalrff.report.page import render_page
 from causalrff.report.tables import TABLES, render_tables
 

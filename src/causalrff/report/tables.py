@@ -5,10 +5,10 @@ import io
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
+from causalrff.common.data.spreadsheet import keep_as_text
 from causalrff.common.results import Estimate, Results
 from causalrff.common.results.diagnostics import SiteOverlap
 from causalrff.common.results.estimates import Contrasts, Effects
-from causalrff.common.tables.spreadsheet import keep_as_text
 
 Row = Mapping[str, Any]
 

@@ -8,13 +8,13 @@ from concurrent.futures import Future
 from contextlib import contextmanager
 from pathlib import Path
 
-from causalrff.client import identity
-from causalrff.client.folder import SiteFolder
-from causalrff.client.policy import Policy
-from causalrff.common.keys import Role
-from causalrff.server.authority import Authority
-from causalrff.server.folder import CoordinatorFolder
-from causalrff.server.service import Serving, serving
+from causalrff.client.site.folder import SiteFolder
+from causalrff.client.site.policy import Policy
+from causalrff.client.transport import identity
+from causalrff.common.storage.keys import Role
+from causalrff.server.pki.authority import Authority
+from causalrff.server.service.folder import CoordinatorFolder
+from causalrff.server.service.serving import Serving, serving
 
 HOST = "127.0.0.1"
 

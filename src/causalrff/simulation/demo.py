@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from causalrff.common.losses import sigmoid
+from causalrff.common.models.likelihoods import sigmoid
 from causalrff.common.records import Array
 from causalrff.common.results import Estimate, Results
 

@@ -6,13 +6,13 @@ from pathlib import Path
 from pydantic import ValidationError
 from threadpoolctl import threadpool_limits
 
-from causalrff.client.noise import has_sampler
+from causalrff.client.site.noise import has_sampler
 from causalrff.common.errors import InputError
 from causalrff.common.results import Estimate
-from causalrff.common.settings_file import explain_all, settings_error
-from causalrff.common.study import Study, read_study
-from causalrff.server.estimation.plan import estimate
-from causalrff.server.estimation.session import Progress
+from causalrff.common.study.plan import Study, read_study
+from causalrff.common.study.settings_file import explain_all, settings_error
+from causalrff.server.pipeline.session import Progress
+from causalrff.server.pipeline.stages import estimate
 from causalrff.simulation.memory import MemoryFederation
 from causalrff.simulation.sources import Sources
 

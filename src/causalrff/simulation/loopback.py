@@ -9,15 +9,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from causalrff.client.analyst import Analyst, StageReporter, raise_unless_finished
-from causalrff.client.policy import NO_POLICY, Policy
+from causalrff.client.analyst.calls import Analyst, StageReporter, raise_unless_finished
+from causalrff.client.site.policy import NO_POLICY, Policy
 from causalrff.common.errors import RunError, SiteError
-from causalrff.common.model import Model
+from causalrff.common.queries.rows import DEFAULT_CACHE_BYTES
 from causalrff.common.results import Results
-from causalrff.common.rows import DEFAULT_CACHE_BYTES
-from causalrff.common.study import Study
+from causalrff.common.results.model import Model
+from causalrff.common.study.plan import Study
 from causalrff.proto.v1 import causalrff_pb2 as wire
-from causalrff.server.estimation.session import Progress
+from causalrff.server.pipeline.session import Progress
 from causalrff.simulation.processes import SiteProcesses
 
 if TYPE_CHECKING:
@@ -85,7 +85,7 @@ def federation(
         root = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="causalrff-")))
         processes = stack.enter_context(closing(SiteProcesses()))
         # Only now, so that the sites' libraries and the coordinator's load side by side.
-        from causalrff.server.folder import CoordinatorFolder
+        from causalrff.server.service.folder import CoordinatorFolder
         from causalrff.simulation import cluster
 
         (root / "data").mkdir()

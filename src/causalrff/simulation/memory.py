@@ -8,20 +8,20 @@ from typing import TYPE_CHECKING, cast
 
 from threadpoolctl import threadpool_limits
 
-from causalrff.client.gate import AnyOperation, Gate, Refusal
-from causalrff.client.policy import NO_POLICY, Policy
-from causalrff.common.cohort import Cohort
+from causalrff.client.site.gate import AnyQuery, Gate, Refusal
+from causalrff.client.site.policy import NO_POLICY, Policy
 from causalrff.common.errors import InputError, SiteError
-from causalrff.common.model import Model
-from causalrff.common.operations.base import Operation, ReplyT, RequestT
+from causalrff.common.queries.base import Query, ReplyT, RequestT
+from causalrff.common.queries.rows import DEFAULT_CACHE_BYTES, Rows
 from causalrff.common.records import Record
 from causalrff.common.results import Results
-from causalrff.common.rows import DEFAULT_CACHE_BYTES, Rows
-from causalrff.common.study import Study
+from causalrff.common.results.model import Model
+from causalrff.common.study.cohort import Cohort
+from causalrff.common.study.plan import Study
 from causalrff.proto.codes import meaning
-from causalrff.server.estimation.federation import Federation
-from causalrff.server.estimation.plan import estimate
-from causalrff.server.estimation.session import Progress
+from causalrff.server.pipeline.federation import Federation
+from causalrff.server.pipeline.session import Progress
+from causalrff.server.pipeline.stages import estimate
 
 if TYPE_CHECKING:
     from causalrff.simulation.sources import Sources
@@ -36,13 +36,13 @@ class _Tally:
     def check_consent(self) -> None:
         pass
 
-    def rounds(self, operation: AnyOperation) -> int:
+    def rounds(self, operation: AnyQuery) -> int:
         return self._rounds[operation.name]
 
-    def earlier_reply(self, operation: AnyOperation, request: Record) -> Record | None:
+    def earlier_reply(self, operation: AnyQuery, request: Record) -> Record | None:
         return None
 
-    def record(self, operation: AnyOperation, request: Record, reply: Record) -> None:
+    def record(self, operation: AnyQuery, request: Record, reply: Record) -> None:
         self._rounds[operation.name] += 1
 
 
@@ -67,7 +67,7 @@ class MemoryFederation(Federation):
                 raise InputError(f"site {site!r} cannot take part: {refusal}") from None
 
     def ask(
-        self, operation: Operation[RequestT, ReplyT], requests: Mapping[str, RequestT]
+        self, operation: Query[RequestT, ReplyT], requests: Mapping[str, RequestT]
     ) -> dict[str, ReplyT]:
         replies = {}
         for site, request in requests.items():

@@ -16,8 +16,8 @@ from contextlib import suppress
 from multiprocessing.connection import wait
 from pathlib import Path
 
-from causalrff.client.daemon import Daemon
-from causalrff.client.folder import SiteFolder
+from causalrff.client.site.daemon import Daemon
+from causalrff.client.site.folder import SiteFolder
 
 # Forking saves each site most of a second of imports. It is safe only while this process has one
 # thread, so it must neither start gRPC nor import polars. macOS's libraries never allow it.

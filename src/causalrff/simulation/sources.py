@@ -10,20 +10,20 @@ from typing import TypeVar
 import numpy as np
 import polars as pl
 
-from causalrff.common import limits
-from causalrff.common.cohort import Cohort
+from causalrff.common.data import Source
+from causalrff.common.data.extract import read_cells, write_cells
+from causalrff.common.data.opening import path_of
+from causalrff.common.data.reader import Reader, SiteLines
+from causalrff.common.data.rows import CohortBuilder
+from causalrff.common.data.site_column import SiteColumn
+from causalrff.common.data.table import LINE
 from causalrff.common.errors import InputError
 from causalrff.common.names import counted, did_you_mean, listed, quoted, repeated
 from causalrff.common.results import Caution
-from causalrff.common.study import Study
-from causalrff.common.study_tables import check_name
-from causalrff.common.tables import Source
-from causalrff.common.tables.extract import read_cells, write_cells
-from causalrff.common.tables.opening import path_of
-from causalrff.common.tables.reader import Reader, SiteLines
-from causalrff.common.tables.rows import CohortBuilder
-from causalrff.common.tables.site_column import SiteColumn
-from causalrff.common.tables.table import LINE
+from causalrff.common.study import limits
+from causalrff.common.study.cohort import Cohort
+from causalrff.common.study.plan import Study
+from causalrff.common.study.tables import check_name
 
 Mappings = Mapping[str, Path | str]
 SiteFiles = dict[str, tuple[Path, Path | None]]

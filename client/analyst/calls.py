@@ -1,0 +1,141 @@
+"""An analyst's calls to the coordinator."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import grpc
+
+from causalrff.client.transport.diagnosis import explain
+from causalrff.client.transport.dialling import Backoff, Route
+from causalrff.client.transport.identity import Identity
+from causalrff.common.errors import InputError, MalformedError, RunError
+from causalrff.common.names import printable
+from causalrff.common.results import Results
+from causalrff.common.results.model import Model
+from causalrff.common.study.plan import Study
+from causalrff.proto.frames import Joiner
+from causalrff.proto.limits import MAX_FINDINGS_BYTES, MAX_PLAN_BYTES
+from causalrff.proto.plans import plan_json
+from causalrff.proto.v1 import causalrff_pb2 as wire
+from causalrff.proto.v1 import causalrff_pb2_grpc as rpc
+
+OPEN = (wire.WAITING, wire.RUNNING)
+_TIMEOUT_SECONDS = 60.0
+
+
+class Unreachable(RunError):
+    """The coordinator gave no answer, and may give one later."""
+
+
+class Analyst:
+    def __init__(self, folder: Path, proxy: str | None = None) -> None:
+        self.identity = Identity(folder, "analyst")
+        self._route = Route(self.identity, proxy)
+        self._call = {"metadata": self._route.metadata, "timeout": _TIMEOUT_SECONDS}
+
+    def submit(self, study: Study) -> wire.RunStatus:
+        plan = plan_json(study)
+        if len(plan.encode()) > MAX_PLAN_BYTES:
+            raise InputError(f"the plan is past the limit of {MAX_PLAN_BYTES:,} bytes.")
+        with self._service() as service:
+            status: wire.RunStatus = service.Submit(wire.Submission(plan=plan), **self._call)
+        return status
+
+    def runs(self) -> list[wire.RunStatus]:
+        """This analyst's runs, oldest first."""
+        with self._service() as service:
+            return list(service.List(wire.Empty(), **self._call))
+
+    def status(self, run: str) -> wire.RunStatus:
+        with self._service() as service:
+            status: wire.RunStatus = service.Status(wire.RunId(id=run), **self._call)
+        return status
+
+    def cancel(self, run: str) -> wire.RunStatus:
+        with self._service() as service:
+            status: wire.RunStatus = service.Cancel(wire.RunId(id=run), **self._call)
+        return status
+
+    def watch(self, run: str, on_outage: Callable[[str], None]) -> Iterator[wire.RunStatus]:
+        """Each new status until the run ends, through any restarts of the coordinator."""
+        backoff = Backoff()
+        while True:
+            try:
+                with self._service() as service:
+                    for status in service.Watch(wire.RunId(id=run), metadata=self._route.metadata):
+                        backoff.reset()
+                        yield status
+                        if status.state not in OPEN:
+                            return
+            except Unreachable as outage:
+                on_outage(str(outage))
+            time.sleep(backoff.next())
+
+    def results(self, run: str) -> tuple[Results, Model]:
+        joiner = Joiner()
+        try:
+            with self._service() as service:
+                for frame in service.Results(wire.RunId(id=run), metadata=self._route.metadata):
+                    if findings := joiner.add(frame, wire.Findings, MAX_FINDINGS_BYTES):
+                        return read_findings(findings)
+        except MalformedError as fault:
+            raise RunError(f"the coordinator's answer is malformed: {fault}.") from None
+        raise RunError("the coordinator's answer was cut short. Try again.")
+
+    @contextmanager
+    def _service(self) -> Iterator[Any]:
+        route = self._route
+        try:
+            with grpc.secure_channel(route.address, route.credentials, route.options) as channel:
+                yield rpc.StudiesStub(channel)  # type: ignore[no-untyped-call]
+        except grpc.RpcError as error:
+            cause = explain(route, error.code(), error.details())
+            match error.code():
+                case grpc.StatusCode.INVALID_ARGUMENT:
+                    raise InputError(cause) from None
+                case grpc.StatusCode.UNAVAILABLE | grpc.StatusCode.CANCELLED:
+                    raise Unreachable(cause) from None
+            raise RunError(cause) from None
+
+
+def read_findings(findings: wire.Findings) -> tuple[Results, Model]:
+    try:
+        results = Results.model_validate_json(findings.results)
+        return results, Model.from_bytes(findings.model, "the coordinator's model")
+    except (ValueError, InputError):
+        raise MalformedError("this release cannot read its results") from None
+
+
+def raise_unless_finished(status: wire.RunStatus) -> None:
+    if status.state == wire.FAILED:
+        raise (InputError if status.input_fault else RunError)(printable(status.problem))
+    if status.state == wire.CANCELLED:
+        raise RunError(f"run {printable(status.id)} was cancelled.")
+    if status.state != wire.FINISHED:
+        raise RunError(
+            f"run {printable(status.id)} has not finished yet. `causalrff study status` says "
+            "whom it awaits, and `causalrff study watch` waits for it."
+        )
+
+
+class StageReporter:
+    """Turns statuses, which may skip a short stage, into a call for every stage."""
+
+    def __init__(self, progress: Callable[[str, int], None]) -> None:
+        self._progress = progress
+        self._rounds: dict[str, int] = {}
+
+    def show(self, status: wire.RunStatus) -> None:
+        so_far = 0
+        for stage in status.stages:
+            name = printable(stage.name)
+            if name not in self._rounds:
+                self._rounds[name] = so_far
+                self._progress(name, so_far)
+            if stage.rounds > self._rounds[name]:
+                self._rounds[name] = stage.rounds
+                self._progress(name, stage.rounds)
+            so_far = stage.rounds

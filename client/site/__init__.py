@@ -1,0 +1,1 @@
+"""A site: its daemon, consent, reply filters and audit log."""

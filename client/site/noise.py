@@ -1,0 +1,39 @@
+"""The noise on a private reply. OpenDP draws it, from the operating system's randomness."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+
+from causalrff.common.privacy.exact import UNIT
+from causalrff.common.queries.base import ReplyT
+from causalrff.common.queries.private.release import Release
+from causalrff.common.records import Array
+from causalrff.common.study.plan import Study
+
+
+def has_sampler() -> bool:
+    return find_spec("opendp") is not None
+
+
+@lru_cache(maxsize=256)
+def mechanism(sd: float) -> Callable[[Array], list[int]]:
+    """An exact discrete Gaussian on integers. Floating-point noise leaks through its low bits."""
+    from opendp.domains import atom_domain, vector_domain
+    from opendp.measurements import make_gaussian
+    from opendp.metrics import l2_distance
+    from opendp.mod import enable_features
+
+    enable_features("contrib")
+    return make_gaussian(vector_domain(atom_domain(T="i64")), l2_distance(T=float), sd * UNIT)
+
+
+def with_noise(release: Release[Any, ReplyT], study: Study, sums: ReplyT) -> ReplyT:
+    """The reply that may leave, from a release's exact sums."""
+    noise, noisy = release.noise(study), {}
+    for name, exact in sums.arrays().items():
+        drawn = mechanism(noise[name])(exact.ravel()) if exact.size else []
+        noisy[name] = np.reshape(np.array(drawn, np.float64) / UNIT, exact.shape)
+    return release.reply(**noisy)

@@ -1,0 +1,151 @@
+"""A site's part in one run. It does no network I/O, and is used from one thread."""
+
+from collections.abc import Callable
+from concurrent.futures import Executor
+from contextlib import suppress
+
+from causalrff.client.site.books import RunBooks
+from causalrff.client.site.folder import SiteFolder
+from causalrff.client.site.gate import Gate, Refusal
+from causalrff.client.site.policy import read_policy
+from causalrff.common.errors import InputError, MalformedError
+from causalrff.common.queries.rows import Rows
+from causalrff.common.storage.logs import log
+from causalrff.common.study.plan import Study
+from causalrff.proto.arrays import pack
+from causalrff.proto.codes import ENDINGS, meaning
+from causalrff.proto.contexts import HeldContexts
+from causalrff.proto.plans import parse_plan
+from causalrff.proto.v1 import causalrff_pb2 as wire
+
+
+class Participation:
+    def __init__(
+        self, folder: SiteFolder, site: str, run: str, offer: wire.Offer, pool: Executor | None
+    ) -> None:
+        self.offer = offer
+        self._folder = folder
+        self._site = site
+        self._run = run
+        self._pool = pool
+        self._study: Study | None = None
+        self._stamp: object = None
+        self._opened: tuple[Gate, RunBooks] | Refusal | None = None
+        self._logged: tuple[wire.Code, str] | None = None
+
+    def standing(self) -> wire.FromSite:
+        """Whether the site is ready, and if not, the code for why."""
+
+        def ready() -> wire.FromSite:
+            _, books = self._open()
+            books.check_consent()
+            self._note(wire.READY, None)
+            # Under privacy nothing that depends on the rows leaves without noise.
+            fingerprint = b"" if self._study and self._study.privacy else books.fingerprint
+            standing = wire.Standing(code=wire.READY, fingerprint=fingerprint)
+            return wire.FromSite(run=self._run, standing=standing)
+
+        return self._or_code(ready)
+
+    def answer(self, request: wire.Request, contexts: HeldContexts) -> wire.FromSite:
+        """The gate's reply, or a standing in its place."""
+
+        def reply() -> wire.FromSite:
+            gate, _ = self._open()
+            asked = contexts.build(gate.operation(request.operation).request, request.record)
+            message = wire.FromSite(run=self._run, reply=wire.Reply(ticket=request.ticket))
+            pack(gate.answer(request.operation, asked).arrays(), message.reply.record)
+            return message
+
+        return self._or_code(reply)
+
+    def _or_code(self, speak: Callable[[], wire.FromSite]) -> wire.FromSite:
+        """Whatever goes wrong, only a code is said of it."""
+        try:
+            return speak()
+        except Exception as error:
+            code = _code_for(error)
+            self._note(code, error)
+            return wire.FromSite(run=self._run, standing=wire.Standing(code=code))
+
+    def _open(self) -> tuple[Gate, RunBooks]:
+        study = self._study = self._study or self._accept_plan()
+        try:
+            return self._open_files(study)
+        except (InputError, Refusal):
+            # A withdrawal ends the run, whatever else would only make it wait.
+            if self._folder.consent.standing(self._run, None, True) == wire.WITHDRAWN:
+                raise Refusal(wire.WITHDRAWN) from None
+            raise
+
+    def _open_files(self, study: Study) -> tuple[Gate, RunBooks]:
+        """The gate to the files as they are now. They are read again only when they change."""
+        if (stamp := self._folder.stamp()) != self._stamp:
+            self._stamp, self._opened = stamp, None
+        if self._opened is None:
+            policy = read_policy(self._folder.policy_file)
+            books = RunBooks(self._folder, self._run, study, policy)
+            assert books.fingerprint
+            try:
+                cohort = self._folder.cohort(
+                    study,
+                    books.fingerprint,
+                    forgiving=bool(study.privacy),
+                    vetted=policy.approval == "manual",
+                )
+                rows = Rows(
+                    study,
+                    cohort,
+                    min_cell=policy.min_cell,
+                    cache_bytes=self._folder.settings.cache_mib << 20,
+                    pool=self._pool,
+                )
+                self._opened = Gate(rows, policy, books), books
+            except InputError as error:
+                self._opened = Refusal(wire.FILES_UNREADABLE, str(error))
+        if isinstance(self._opened, Refusal):
+            raise self._opened.with_traceback(None)
+        return self._opened
+
+    def _accept_plan(self) -> Study:
+        """The hash that counts is the one that the site takes of the plan as it came."""
+        try:
+            study = parse_plan(self.offer.plan)
+        except MalformedError as fault:
+            raise Refusal(wire.BAD_PLAN, str(fault)) from None
+        if self._site not in study.sites:
+            raise Refusal(wire.BAD_PLAN, "the plan does not name this site")
+        if not self._folder.consent.note_offer(self._run, study, self.offer.analyst[:200]):
+            raise Refusal(wire.BAD_PLAN, "this run was first offered with another plan")
+        return study
+
+    def _note(self, code: wire.Code, error: Exception | None) -> None:
+        """Log each change of standing once, with the detail that may not leave."""
+        detail = str(error or "")
+        if (code, detail) == self._logged:
+            return
+        self._logged = code, detail
+        plan = self._study.plan_hash if self._study else ""
+        facts = {"site": self._site, "run": self._run, "plan": plan[:12]}
+        if code == wire.READY:
+            log.info("taking part", extra=facts)
+            return
+        facts |= {"reason": meaning(code), "detail": detail}
+        trace = error if code == wire.COMPUTATION_FAILED else None
+        log.warning("refusing" if code in ENDINGS else "waiting", extra=facts, exc_info=trace)
+        if code in ENDINGS:
+            with suppress(OSError):  # a refusal must get out even from a full disk
+                self._folder.audit.append("refused", plan, self._run, wire.Code.Name(code).lower())
+
+
+def _code_for(error: Exception) -> wire.Code:
+    match error:
+        case Refusal():
+            return error.code
+        case MalformedError():
+            return wire.BAD_REQUEST
+        case InputError():
+            return wire.FILES_UNREADABLE
+        case OSError():
+            return wire.CANNOT_RECORD
+    return wire.COMPUTATION_FAILED

@@ -1,0 +1,54 @@
+"""A steward's decisions, checked against the site's own files."""
+
+from causalrff.client.site.consent import Offer
+from causalrff.client.site.folder import SiteFolder
+from causalrff.client.site.ledger import OverBudget
+from causalrff.client.site.policy import read_policy, refusal_reasons
+from causalrff.client.transport.identity import Identity
+from causalrff.common.errors import InputError
+from causalrff.common.names import listed, quoted
+from causalrff.common.study.cohort import Cohort
+from causalrff.common.study.plan import Study
+from causalrff.proto.v1 import causalrff_pb2 as wire
+
+
+def approve(site: SiteFolder, study: Study) -> Cohort:
+    """Approve a plan that the site can really run, and give the rows that it would use."""
+    if not study.sites:
+        raise InputError(
+            "the study names no sites, so it is not a plan that can be submitted. Ask its lead "
+            "for the final file, or approve by the hash that `causalrff site pending` shows."
+        )
+    if (site.path / "identity.json").exists():
+        name = Identity(site.path, "site").name
+        if name not in study.sites:
+            raise InputError(
+                f"this site is {quoted(name)}; the study is for {listed(study.sites)}."
+            )
+    policy, fingerprint = read_policy(site.policy_file), site.fingerprint(study)
+    cohort = site.cohort(study, fingerprint)
+    reasons = refusal_reasons(policy, study, cohort)
+    try:
+        site.ledger.check(study, policy)
+    except OverBudget as fault:
+        reasons = reasons or [str(fault)]
+    if reasons:
+        raise InputError(
+            f"{site.policy_file} refuses this study: {'; '.join(reasons)}. Change the policy, or "
+            "decline with `causalrff site withdraw`."
+        )
+    site.consent.approve(study, fingerprint)
+    return cohort
+
+
+def pending_offers(site: SiteFolder) -> list[tuple[Offer, bool]]:
+    """One offer of each plan that awaits approval, and whether it had one that no longer holds."""
+    automatic = read_policy(site.policy_file).approval == "automatic"
+    pending = {}
+    for offer in site.consent.open_offers():
+        code = site.consent.standing(offer.run, None, automatic)
+        if code == wire.READY:
+            code = site.consent.standing(offer.run, site.fingerprint(offer.study), automatic)
+        if code in (wire.UNAPPROVED, wire.APPROVAL_OUTDATED):
+            pending[offer.study.plan_hash] = offer, code == wire.APPROVAL_OUTDATED
+    return list(pending.values())

@@ -1,0 +1,1 @@
+"""Reaching the coordinator, for a site or an analyst."""

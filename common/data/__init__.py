@@ -1,0 +1,36 @@
+"""The one reader of patients' tables, for sites, simulations and predictions.
+
+polars is imported when a table is first read, since the coordinator never reads one.
+"""
+
+from os import PathLike
+from pathlib import Path
+from typing import Any, Protocol
+
+from causalrff.common.records import Array
+from causalrff.common.study.cohort import Cohort
+from causalrff.common.study.plan import Study
+
+
+class Frame(Protocol):
+    """A pandas or polars data frame."""
+
+    @property
+    def columns(self) -> Any: ...
+
+
+Source = str | PathLike[str] | Frame
+
+
+def read_cohort(source: Source, study: Study, mapping: Path | None = None) -> Cohort:
+    """The rows that the study keeps. An `InputError` lists every fault in the table."""
+    from causalrff.common.data.reader import Reader
+
+    return Reader.for_cohort(source, study, mapping).cohort()
+
+
+def read_covariates(source: Source, study: Study, mapping: Path | None = None) -> Array:
+    """Every row's covariates, as (rows, covariates) and encoded as in `Cohort`."""
+    from causalrff.common.data.reader import Reader
+
+    return Reader.for_covariates(source, study, mapping).covariates()

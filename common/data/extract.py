@@ -1,0 +1,27 @@
+"""Copying the study's columns of a checked table into a file that reads the same."""
+
+from pathlib import Path
+
+import polars as pl
+
+from causalrff.common.data.faults import PatientRows
+from causalrff.common.data.frames import NUMBERS_CHECKED
+from causalrff.common.data.reader import Reader
+from causalrff.common.data.table import LINE
+
+
+def read_cells(reader: Reader) -> pl.DataFrame:
+    batches = PatientRows(reader.table).batches(reader.positions.values())
+    return pl.concat(batches, how="vertical_relaxed")
+
+
+def write_cells(cells: pl.DataFrame, reader: Reader, path: Path) -> None:
+    positions = sorted(set(reader.positions.values()))
+    columns = {reader.table.header[at]: cells[str(at)] for at in positions}
+    # With its line, a patient whose cells are all gaps is not taken for an empty row. The name is
+    # one that no study can ask for.
+    columns["\n"] = cells[LINE]
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("wb") as file:
+        # One site's rows alone may not show which mark is the decimal one.
+        pl.DataFrame(columns).write_parquet(file, metadata={NUMBERS_CHECKED: "1"})

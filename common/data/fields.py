@@ -1,0 +1,162 @@
+"""What a study wants from each column, and how one site's mapping finds it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from pathlib import Path
+
+from causalrff.common.data.labels import Labels, is_missing_word
+from causalrff.common.data.mapping import ColumnMapping, SiteMapping
+from causalrff.common.data.numbers import parse_number
+from causalrff.common.names import did_you_mean, fold, listed, printable, quoted, repeated
+from causalrff.common.study.plan import Covariate, Criterion, Study
+from causalrff.common.study.settings_file import read_settings, settings_error
+
+
+class Role(Enum):
+    CRITERION = auto()
+    TREATMENT = auto()
+    OUTCOME = auto()
+    COVARIATE = auto()
+    ID = auto()
+
+
+@dataclass(frozen=True)
+class Field:
+    """One use of a column. It is read as a number, or as the index of one of its labels."""
+
+    name: str
+    role: Role
+    labels: tuple[str, ...] = ()
+    low: float | None = None
+    high: float | None = None
+    mapping: ColumnMapping = ColumnMapping()  # noqa: RUF009 (immutable)
+    eligible: tuple[str, ...] = ()  # of a criterion's labels
+    closed: bool = True  # whether any other label is a fault
+
+    @property
+    def column(self) -> str:
+        """Its name in the site's own file."""
+        return self.mapping.column or self.name
+
+    @property
+    def is_number(self) -> bool:
+        return not self.labels and self.role is not Role.ID
+
+
+def covariate_fields(study: Study) -> list[Field]:
+    return [
+        Field(name, Role.COVARIATE, _labels(covariate), covariate.min, covariate.max)
+        for name, covariate in study.covariates.items()
+    ]
+
+
+def cohort_fields(study: Study) -> list[Field]:
+    treatment, outcome = study.treatment, study.outcome
+    events = (outcome.no_event, outcome.event) if outcome.type == "binary" else ()
+    analysed = [
+        Field(treatment.column, Role.TREATMENT, (treatment.control, treatment.treated)),
+        Field(outcome.column, Role.OUTCOME, events, outcome.min, outcome.max),
+        *covariate_fields(study),
+    ]
+    declared = {fold(field.name): field.labels for field in analysed}
+    criteria = [_criterion(n, c, declared.get(fold(n), ())) for n, c in study.eligibility.items()]
+    return [*criteria, *analysed, *([Field(study.id, Role.ID)] if study.id else [])]
+
+
+def _labels(covariate: Covariate) -> tuple[str, ...]:
+    return ("0", "1") if covariate.type == "binary" else covariate.levels
+
+
+def _criterion(name: str, criterion: Criterion, declared: tuple[str, ...]) -> Field:
+    if not criterion.levels:
+        return Field(name, Role.CRITERION, low=criterion.min, high=criterion.max)
+    known = Labels(declared)
+    eligible = tuple(known.find(level) or level for level in criterion.levels)
+    others = tuple(label for label in declared if label not in eligible)
+    # Where the study names the ineligible levels too, a label that is neither is a slip.
+    closed = bool(others)
+    if len(eligible) == 1 and not others:
+        # Beside its opposite, "Y" is known for a truth value, which TRUE and 1 also spell.
+        others = {"0": ("1",), "1": ("0",), None: ()}[Labels("01").find(eligible[0])]
+    return Field(name, Role.CRITERION, eligible + others, eligible=eligible, closed=closed)
+
+
+def read_mapping(path: Path | None, study: Study) -> SiteMapping:
+    """The mapping, checked against the study."""
+    if path is None:
+        return SiteMapping()
+    mapping = read_settings(path, SiteMapping)
+    fields = with_mapping(cohort_fields(study), mapping)
+    if faults := list(dict.fromkeys(_mapping_faults(mapping, fields))):
+        raise settings_error(path, faults)
+    return mapping
+
+
+def with_mapping(fields: list[Field], mapping: SiteMapping) -> list[Field]:
+    tables = {fold(name): table for name, table in mapping.columns.items()}
+
+    def mapped(field: Field) -> Field:
+        table = tables.get(fold(field.name), ColumnMapping())
+        table = table.model_copy(update={"decimal": table.decimal or mapping.decimal})
+        return replace(field, mapping=table)
+
+    return [mapped(field) for field in fields]
+
+
+def unused_tables(mapping: SiteMapping, study: Study) -> list[str]:
+    """One mapping serves all of a site's studies, so it may describe other columns too."""
+    names = {fold(field.name) for field in cohort_fields(study)}
+    return [name for name in mapping.columns if fold(name) not in names]
+
+
+def _mapping_faults(mapping: SiteMapping, fields: list[Field]) -> Iterator[str]:
+    if twice := repeated(mapping.columns):
+        yield f"{listed(twice)} has two tables (letter case does not count). Merge them."
+    names, tables = {fold(f.name) for f in fields}, set(map(fold, mapping.columns))
+    unmapped = [field.name for field in fields if fold(field.name) not in tables]
+    for name, table in mapping.columns.items():
+        if fold(name) not in names:
+            yield from _stray_table_faults(name, table, unmapped)
+    readers: dict[str, Field] = {}
+    for field in fields:
+        first = readers.setdefault(fold(field.column), field) if field.mapping.recorded else field
+        # A criterion may well be another name for a column that is analysed.
+        if first.role is Role.CRITERION:
+            readers[fold(field.column)] = field
+        elif first is not field:
+            yield (
+                f"{quoted(first.name)} and {quoted(field.name)} both read the column "
+                f"{quoted(field.column)}. Give each its own."
+            )
+        yield from (f"{printable(field.name)}.{fault}" for fault in _field_faults(field))
+
+
+def _stray_table_faults(name: str, table: ColumnMapping, unmapped: list[str]) -> Iterator[str]:
+    """A table for another study is harmless, but a misspelt one would lose its scale or codes."""
+    hint = did_you_mean(table.column or name, unmapped, 1) or did_you_mean(name, unmapped)
+    if hint:
+        yield (
+            f"{printable(name)}: the study has no such column.{hint} "
+            "If both names are right, add an empty table for that one."
+        )
+
+
+def _field_faults(field: Field) -> Iterator[str]:
+    table = field.mapping
+    if not table.recorded and field.role is not Role.COVARIATE:
+        yield "recorded: the study cannot do without this column. Only a covariate can be absent."
+    if not field.is_number and (table.scale, table.offset) != (1, 0):
+        yield "scale: the study does not read this column as a number. Use values for its codes."
+    known = Labels(field.labels)
+    for code, target in table.values.items():
+        if is_missing_word(target):
+            continue
+        if field.is_number and parse_number(target, ".") is None:
+            yield f"values: {quoted(code)} must map to a number, not to {quoted(target)}."
+        if field.labels and field.role is not Role.CRITERION and known.find(target) is None:
+            yield (
+                f"values: {quoted(code)} maps to {quoted(target)}, which the study does not "
+                f"declare. Put the site's code on the left, and one of {listed(field.labels)} "
+                "on the right."
+            )

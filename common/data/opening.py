@@ -1,0 +1,65 @@
+"""From a path or a frame to a table."""
+
+from collections.abc import Collection
+from os import PathLike
+from pathlib import Path
+
+from causalrff.common.data import Source
+from causalrff.common.data.delimited import open_delimited
+from causalrff.common.data.frames import open_frame, open_parquet
+from causalrff.common.data.mapping import SiteMapping
+from causalrff.common.data.table import Table
+from causalrff.common.errors import InputError
+from causalrff.common.study import limits
+
+_OTHER_KINDS = {
+    b"\xd0\xcf\x11\xe0": "an old Excel file, or a workbook with a password",
+    b"\x1f\x8b": "compressed with gzip",
+    b"%PDF": "a PDF",
+    b"$FL2": "an SPSS file",
+    b"<stata_dta>": "a Stata file",
+}
+
+
+def path_of(source: Source) -> Path | None:
+    return Path(source) if isinstance(source, str | PathLike) else None
+
+
+def open_table(
+    source: Source,
+    columns: Collection[str],
+    labels: Collection[str] = (),
+    mapping: SiteMapping | None = None,
+    frame_name: str = "the data frame",
+) -> Table:
+    """Open a table whose header should name `columns`, and whose cells may hold `labels`."""
+    path, mapping = path_of(source), mapping or SiteMapping()
+    if path is None:
+        return open_frame(source, frame_name)
+    # Its first bytes say what a file is more reliably than its name.
+    start = _first_bytes(path)
+    if start.startswith(b"PAR1\x15"):
+        return open_parquet(path)
+    if start.startswith(b"PK\x03\x04"):
+        from causalrff.common.data.workbook import open_workbook
+
+        return open_workbook(path, columns, mapping.sheet)
+    for signature, kind in _OTHER_KINDS.items():
+        if start.startswith(signature):
+            raise InputError(f"{path} is {kind}. Save it as plain CSV, TSV, xlsx or Parquet.")
+    return open_delimited(path, columns, labels, mapping.encoding)
+
+
+def _first_bytes(path: Path) -> bytes:
+    try:
+        if path.exists() and not path.is_file():
+            raise InputError(f"{path} is not a file. Name a CSV, TSV, xlsx or Parquet file.")
+        if path.stat().st_size > limits.MAX_FILE_BYTES:
+            raise InputError(
+                f"{path} is past the limit of {limits.MAX_FILE_BYTES // 2**30} GiB. "
+                "Export only the study's columns, or save it as Parquet."
+            )
+        with path.open("rb") as file:
+            return file.read(16)
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}. Check the path.") from None

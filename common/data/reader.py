@@ -1,0 +1,200 @@
+"""One pass over a table, in the study's terms."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import polars as pl
+
+from causalrff.common.data import Source
+from causalrff.common.data.decoders import LabelDecoder, NumberDecoder, mapping_table, subject
+from causalrff.common.data.faults import Fault, PatientRows, raise_faults, with_encoding_note
+from causalrff.common.data.fields import (
+    Field,
+    Role,
+    cohort_fields,
+    covariate_fields,
+    read_mapping,
+    with_mapping,
+)
+from causalrff.common.data.identities import Identities
+from causalrff.common.data.opening import open_table
+from causalrff.common.data.rows import KEPT, CohortBuilder, Rows, append_rows
+from causalrff.common.data.table import LINE, Table, empty_file
+from causalrff.common.errors import InputError
+from causalrff.common.names import did_you_mean, fold, listed, tidy
+from causalrff.common.records import Array
+from causalrff.common.study.cohort import Cohort
+from causalrff.common.study.plan import Study
+
+
+@dataclass(frozen=True)
+class SiteLines:
+    """Which site each line of a table belongs to. Lines that are not listed are passed over."""
+
+    lines: Array  # ascending
+    sites: Array  # each line's site, as an index
+
+
+class Reader:
+    """Reads once. Faults are raised together, after the last row."""
+
+    def __init__(
+        self, source: Source, study: Study, mapping: Path | None, fields: list[Field], name: str
+    ) -> None:
+        self.study, self.mapping = study, read_mapping(mapping, study)
+        self.fields = with_mapping(fields, self.mapping)
+        recorded = [field for field in self.fields if field.mapping.recorded]
+        labels = [w for f in recorded for w in (*f.labels, *f.mapping.values, *f.mapping.missing)]
+        self.table = open_table(source, [f.column for f in recorded], labels, self.mapping, name)
+        self._header_faults: dict[str, str] = {}
+        self.positions = self._locate(recorded)
+        self._decoders = [
+            NumberDecoder(field, clip=bool(study.privacy))
+            if field.is_number
+            else LabelDecoder(field)
+            for field in self.fields
+            if field.role is not Role.ID
+        ]
+        self._identities = [Identities(field) for field in self.fields if field.role is Role.ID]
+
+    @classmethod
+    def for_cohort(
+        cls, source: Source, study: Study, mapping: Path | None, name: str = "the data frame"
+    ) -> Self:
+        return cls(source, study, mapping, cohort_fields(study), name)
+
+    @classmethod
+    def for_covariates(cls, source: Source, study: Study, mapping: Path | None) -> Self:
+        return cls(source, study, mapping, covariate_fields(study), "the data frame")
+
+    def cohort(self) -> Cohort:
+        builder = CohortBuilder(self.study)
+        for rows in self.rows():
+            builder.add(rows)
+        return builder.cohort()
+
+    def covariates(self) -> Array:
+        covariates = np.empty((0, len(self.study.covariates)))
+        for rows in self.rows(keep_empty=True):
+            append_rows(covariates, rows.covariates)
+        return covariates
+
+    def rows(self, only: SiteLines | None = None, keep_empty: bool = False) -> Iterator[Rows]:
+        body = PatientRows(self.table)
+        for batch in body.batches(self.positions.values(), keep_empty):
+            sites = np.zeros(batch.height, dtype=np.int64)
+            if only is not None:
+                at = np.searchsorted(only.lines, batch[LINE].to_numpy()).clip(
+                    0, len(only.lines) - 1
+                )
+                listed_here = only.lines[at] == batch[LINE].to_numpy()
+                batch, sites = batch.filter(listed_here), only.sites[at[listed_here]]
+            if batch.height:
+                yield self._decode(batch, sites)
+        faults = [body.ragged, *self._cell_faults()]
+        raise_faults(self.table, [*self._header_faults.values(), *body.emptiness()], faults)
+
+    def clipped(self) -> dict[str, int]:
+        """After reading: how many of each column's values [privacy] moved to a bound."""
+        numeric = (decoder for decoder in self._decoders if isinstance(decoder, NumberDecoder))
+        return {d.field.name: d.outside.count for d in numeric if d.outside.count}
+
+    def other_labels(self, criterion: int) -> list[str]:
+        """After reading: labels that the study does not know, and that made rows ineligible."""
+        decoder = self._decoders[criterion]
+        return sorted(decoder.others) if isinstance(decoder, LabelDecoder) else []
+
+    def _locate(self, fields: list[Field]) -> dict[str, int]:
+        """The position of each of the study's columns that the header has exactly once."""
+        table, wanted = self.table, {fold(field.column) for field in fields}
+        spare = [tidy(name) for name in table.header if fold(name) not in wanted]
+        if len(spare) == len(table.header) and len(wanted) > 1:
+            raise InputError(_no_header(table, fields))
+        positions = {}
+        for field in fields:
+            found = table.positions(field.column)
+            if len(found) == 1:
+                positions[field.name] = found[0]
+            else:
+                self._header_faults[fold(field.name)] = _header_fault(field, found, spare)
+        return positions
+
+    def _cells(self, batch: pl.DataFrame, field: Field) -> pl.Series:
+        if field.name in self.positions:
+            return batch[str(self.positions[field.name])]
+        return pl.Series(dtype=pl.String).extend_constant(None, batch.height)
+
+    def _decode(self, batch: pl.DataFrame, sites: Array) -> Rows:
+        lines = batch[LINE]
+        reasons = np.full(batch.height, KEPT)
+        # An ineligible row's other cells are no concern of the study's.
+        checked = pl.Series(reasons == KEPT)
+        covariates = np.empty((batch.height, len(self.study.covariates)), order="F")
+        columns = iter(covariates.T)
+        found = {Role.TREATMENT: np.zeros(batch.height), Role.OUTCOME: np.zeros(batch.height)}
+        # Fields come in the order of `Study.exclusion_reasons`, and then the covariates.
+        for reason, decoder in enumerate(self._decoders):
+            field = decoder.field
+            values = decoder.decode(self._cells(batch, field), lines, checked).to_numpy()
+            if field.role is Role.COVARIATE:
+                np.add(values, 0.0, out=next(columns))  # adding zero makes 0 of -0
+            elif field.role is not Role.CRITERION:
+                found[field.role] = values + 0.0
+                reasons[(reasons == KEPT) & np.isnan(values)] = reason
+            elif field.name in self.positions:
+                reasons[(reasons == KEPT) & ~_eligible(field, values)] = reason
+                checked = pl.Series(reasons == KEPT)
+        for identities in self._identities:
+            if identities.field.name in self.positions:
+                identities.add(self._cells(batch, identities.field), lines, sites, checked)
+        return Rows(covariates, found[Role.TREATMENT], found[Role.OUTCOME], reasons, sites)
+
+    def _cell_faults(self) -> Iterator[Fault]:
+        numeric = [decoder for decoder in self._decoders if isinstance(decoder, NumberDecoder)]
+        decimals = frozenset().union(*(decoder.evidence.decimals for decoder in numeric))
+        for decoder in self._decoders:
+            yield from decoder.faults
+            if isinstance(decoder, NumberDecoder) and not self.table.numbers_checked:
+                for mark, doubt in decoder.doubts.items():
+                    if not decoder.evidence.settles(mark, decimals, self.table.separator):
+                        yield doubt
+        for identities in self._identities:
+            yield from identities.faults()
+
+
+def _eligible(criterion: Field, values: Array) -> Array:
+    """A gap meets no criterion."""
+    if criterion.labels:
+        return values < len(criterion.eligible)
+    low = -np.inf if criterion.low is None else criterion.low
+    high = np.inf if criterion.high is None else criterion.high
+    return (low <= values) & (values <= high)
+
+
+def _no_header(table: Table, fields: list[Field]) -> str:
+    if not table.header:
+        return str(empty_file(table.name))
+    message = (
+        f"{table.name} has none of the study's columns "
+        f"({listed(dict.fromkeys(field.column for field in fields))}). "
+        f"What looks most like its header has {listed(table.header)}. Add a header, "
+        f'or give each column\'s own name: under {mapping_table(fields[0])}, column = "its name".'
+    )
+    return with_encoding_note(table, message)
+
+
+def _header_fault(field: Field, found: list[int], spare: list[str]) -> str:
+    if found:
+        places = " and ".join(str(position + 1) for position in found[:5])
+        return f"{subject(field)} is duplicated in the header, as columns {places}. Keep one."
+    absent = ", or recorded = false if this site has none" * (field.role is Role.COVARIATE)
+    hint = did_you_mean(field.column, spare, 0.5)
+    if not hint and any(spare):
+        hint = f" The file's other columns are {listed(filter(None, spare), most=6)}."
+    return (
+        f"{subject(field)} is missing.{hint}\n      Rename it, "
+        f'or under {mapping_table(field)} write column = "its name here"{absent}.'
+    )

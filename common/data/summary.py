@@ -1,0 +1,113 @@
+"""What was read from a site's table, for its steward's own screen."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from causalrff.common.data.faults import code_page_note
+from causalrff.common.data.fields import Field, Role, unused_tables
+from causalrff.common.data.labels import Labels
+from causalrff.common.data.reader import Reader
+from causalrff.common.kernels.scaling import Scaling
+from causalrff.common.names import counted, fold, listed, printable, quoted
+from causalrff.common.records import Array
+from causalrff.common.study.cohort import Cohort
+from causalrff.common.study.plan import Criterion
+
+
+def summarise(reader: Reader, cohort: Cohort) -> str:
+    kept, left_out = len(cohort.outcome), sum(cohort.excluded)
+    lines = [f"{reader.table.name}: {counted(kept + left_out, 'row')}, of which {kept:,} are kept"]
+    reasons = zip(reader.study.exclusion_reasons, cohort.excluded, strict=True)
+    for index, (reason, count) in enumerate(reasons):
+        # A site's own word for an eligible level would otherwise pass for an exclusion.
+        others = reader.other_labels(index)
+        found = f" (it holds {listed(others)})" if others else ""
+        lines += [f"  {count:,} left out, {reason}{found}"] if count else []
+
+    analysed = [field for field in reader.fields if field.role not in (Role.CRITERION, Role.ID)]
+    columns = [cohort.treatment, cohort.outcome, *cohort.covariates.T]
+    width = max(len(field.name) for field in analysed)
+    lines += ["", "The kept rows, in the study's labels and units:"]
+    for field, values in zip(analysed, columns, strict=True):
+        source = f" (from {quoted(field.column)})" if field.mapping.column else ""
+        lines.append(f"  {field.name:<{width}}  {_describe(field, values)}{source}")
+
+    if clipped := reader.clipped():
+        counts = ", ".join(f"{count:,} of {quoted(name)}" for name, count in clipped.items())
+        lines += ["", f"[privacy] moves values outside the bounds to the nearer one: {counts}."]
+    if unused := unused_tables(reader.mapping, reader.study):
+        lines += [
+            "",
+            f"The mapping also describes {listed(unused)}, which this study does not use.",
+        ]
+    if reader.table.code_page:
+        lines += ["", code_page_note(reader.table)]
+    return "\n".join(map(printable, lines))
+
+
+def prediction_notes(reader: Reader, covariates: Array, scaling: Scaling) -> list[str]:
+    """What to bear in mind about predictions for these rows."""
+    notes = [code_page_note(reader.table)] if reader.table.code_page else []
+    if gaps := int(np.isnan(covariates).any(axis=1).sum()):
+        notes.append(f"Predictions for {counted(gaps, 'patient')} rest on incomplete covariates.")
+    criteria = {fold(name): criterion for name, criterion in reader.study.eligibility.items()}
+    for field, values in zip(reader.fields, covariates.T, strict=True):
+        if (criterion := criteria.get(fold(field.name))) and (
+            count := _ineligible(field, criterion, values)
+        ):
+            notes.append(
+                f"The study would have left out {counted(count, 'patient')} by "
+                f"{quoted(field.name)}, so its model has seen nobody like them."
+            )
+    # A private study's means are noisy, and cannot say that nobody had a level.
+    return notes if reader.study.privacy else [*notes, *_unseen(reader, covariates, scaling)]
+
+
+def _unseen(reader: Reader, covariates: Array, scaling: Scaling) -> Iterator[str]:
+    """The model has no weight for what did not vary in the study, so it passes over it."""
+    kept = list(zip(scaling.columns(reader.study), scaling.centre, strict=True))
+    for field, values in zip(reader.fields, covariates.T, strict=True):
+        own = [(c, mean) for c, mean in kept if c.covariate == field.name and c.kind != "missing"]
+        shares = {column.level: mean for column, mean in own if column.kind == "level"}
+        if not own:
+            yield f"{quoted(field.name)} did not vary in the study, so predictions ignore it."
+        elif shares:
+            # The first level has no column, and takes what the others leave.
+            seen = [*shares, *[0] * bool(abs(sum(shares.values()) - 1) > 1e-9)]
+            unseen = values[~np.isnan(values) & ~np.isin(values, seen)].astype(int)
+            if len(unseen):
+                levels = listed(field.labels[level] for level in np.unique(unseen))
+                yield (
+                    f"Nobody in the study had {quoted(field.name)} = {levels}. "
+                    f"Do not rely on the predictions for {counted(len(unseen), 'such patient')}."
+                )
+
+
+def _ineligible(field: Field, criterion: Criterion, values: Array) -> int:
+    if field.labels and criterion.levels:
+        found = set(map(Labels(field.labels).find, criterion.levels))
+        others = [index for index, label in enumerate(field.labels) if label not in found]
+        return int(np.isin(values, others).sum())
+    if field.labels or criterion.levels:
+        return 0
+    low = -np.inf if criterion.min is None else criterion.min
+    high = np.inf if criterion.max is None else criterion.max
+    return int(((values < low) | (values > high)).sum())
+
+
+def _describe(field: Field, values: Array) -> str:
+    present = values[~np.isnan(values)]
+    if not len(present):
+        return "never recorded here"
+    if field.labels:
+        counts = np.bincount(present.astype(int), minlength=len(field.labels))
+        tally = list(zip(field.labels, counts, strict=True))
+        parts = [", ".join(f"{label}: {count:,}" for label, count in tally if count)]
+        if absent := [label for label, count in tally if not count]:
+            parts.append(f"never recorded here: {listed(absent)}")
+    else:
+        parts = [f"mean {present.mean():.4g}, from {present.min():.4g} to {present.max():.4g}"]
+    if gaps := len(values) - len(present):
+        parts.append(f"{gaps:,} missing")
+    return "; ".join(parts)

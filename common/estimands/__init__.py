@@ -1,0 +1,1 @@
+"""Each row's scores, and inference from their totals."""

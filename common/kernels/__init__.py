@@ -1,0 +1,1 @@
+"""Input transforms, kernels and the features made from them."""

@@ -1,0 +1,1 @@
+"""Likelihoods, the nuisance models, peer groups and the latent model."""

@@ -1,0 +1,1 @@
+"""What a site can be asked under [privacy]."""

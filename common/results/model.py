@@ -1,0 +1,124 @@
+"""The fitted model, and its file."""
+
+import io
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from pydantic import BaseModel
+
+from causalrff.common.data import Source, read_covariates
+from causalrff.common.errors import InputError, MalformedError
+from causalrff.common.models.resampled import Fitted, Prediction
+from causalrff.common.names import did_you_mean, listed, quoted
+from causalrff.common.records import Array, Arrays, expect
+from causalrff.common.study.plan import Study
+
+FORMAT = 1
+MAX_MODEL_BYTES = 2 << 30
+BATCH_ROWS = 512
+
+
+class _Version(BaseModel):
+    format: int
+
+
+class _Header(_Version):
+    study: Study
+    sites: tuple[str, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """What treatment is expected to do for a patient at a site. It holds no rows."""
+
+    study: Study
+    sites: tuple[str, ...]
+    fitted: Fitted
+
+    def __repr__(self) -> str:
+        return f"<Model of {self.study.name!r} at {listed(self.sites)}>"
+
+    def effect(self, patients: Source, site: str, mapping: Path | str | None = None) -> Array:
+        """Each patient's expected outcome if treated, minus that if not."""
+        return self._predict_table(patients, site, mapping).effect
+
+    def effect_interval(
+        self, patients: Source, site: str, mapping: Path | str | None = None
+    ) -> tuple[Array, Array]:
+        """The low and high ends of each patient's interval."""
+        prediction = self._predict_table(patients, site, mapping)
+        return prediction.effect_low, prediction.effect_high
+
+    def predict(self, covariates: Array, site: str) -> Prediction:
+        """From covariates encoded as in a `Cohort`."""
+        index = self._index(site)
+        batches = np.array_split(covariates, range(BATCH_ROWS, len(covariates), BATCH_ROWS))
+        found = [vars(self.fitted.predict(self.study, batch, index)) for batch in batches]
+        return Prediction(*(np.concatenate([each[key] for each in found]) for key in found[0]))
+
+    def for_site(self, site: str) -> "Model":
+        """The same model without any other site's weights."""
+        return Model(self.study, (site,), self.fitted.of_site(self._index(site)))
+
+    def to_bytes(self) -> bytes:
+        header = _Header(format=FORMAT, study=self.study, sites=self.sites).model_dump_json()
+        arrays = {"header": np.frombuffer(header.encode(), np.uint8), **self.fitted.arrays()}
+        buffer = io.BytesIO()
+        np.savez(buffer, allow_pickle=False, **arrays)
+        return buffer.getvalue()
+
+    @classmethod
+    def from_bytes(cls, data: bytes, label: str) -> Self:
+        try:
+            arrays = _read_arrays(data)
+            text = arrays.pop("header").tobytes()
+            if (version := _Version.model_validate_json(text).format) != FORMAT:
+                raise InputError(
+                    f"{label} has format {version}, and this release reads format {FORMAT}. "
+                    "Upgrade causalrff."
+                )
+            header, fitted = _Header.model_validate_json(text), Fitted.from_arrays(arrays)
+            fitted.check(header.study, len(header.sites))
+        except InputError:
+            raise
+        # zipfile, zlib and numpy each have errors of their own for damaged bytes.
+        except Exception as error:
+            cause = f" ({error})" if isinstance(error, MalformedError) else ""
+            raise InputError(
+                f"{label} is not a CausalRFF model, or is damaged{cause}. "
+                "Give the model.npz from a study's result folder."
+            ) from None
+        return cls(header.study, header.sites, fitted)
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        try:
+            if path.stat().st_size > MAX_MODEL_BYTES:
+                raise InputError(f"{path} is too large to be a model. Give a study's model.npz.")
+            data = path.read_bytes()
+        except OSError as error:
+            raise InputError(f"{path}: {error.strerror}. Give a study's model.npz.") from None
+        return cls.from_bytes(data, str(path))
+
+    def _predict_table(self, patients: Source, site: str, mapping: Path | str | None) -> Prediction:
+        self._index(site)
+        covariates = read_covariates(patients, self.study, Path(mapping) if mapping else None)
+        return self.predict(covariates, site)
+
+    def _index(self, site: str) -> int:
+        site = str(site)  # a hospital may go by its number
+        if site not in self.sites:
+            hint = did_you_mean(site, self.sites) or f" It has {listed(self.sites)}."
+            raise InputError(f"the model has no site named {quoted(site)}.{hint}")
+        return self.sites.index(site)
+
+
+def _read_arrays(data: bytes) -> Arrays:
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        unpacked = sum(member.file_size for member in archive.infolist())
+    expect(unpacked <= MAX_MODEL_BYTES, "it unpacks to more than any model")
+    with np.load(io.BytesIO(data), allow_pickle=False) as stored:
+        return {name: stored[name] for name in stored.files}

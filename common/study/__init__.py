@@ -1,0 +1,1 @@
+"""The plan, its limits and its hash, and patients in its terms."""

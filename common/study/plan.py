@@ -1,0 +1,161 @@
+"""The study file: the whole analysis plan."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field, field_validator
+
+from causalrff.common.names import did_you_mean, fold, listed, printable, quoted, repeated
+from causalrff.common.study import limits
+from causalrff.common.study.settings_file import Number, Settings, Whole, read_settings
+from causalrff.common.study.tables import (
+    Covariate,
+    Criterion,
+    KernelName,
+    Label,
+    ModelSettings,
+    Name,
+    Outcome,
+    Privacy,
+    Table,
+    Treatment,
+)
+
+__all__ = [
+    "Covariate",
+    "Criterion",
+    "KernelName",
+    "ModelSettings",
+    "Outcome",
+    "Privacy",
+    "Study",
+    "Treatment",
+    "read_study",
+]
+
+
+class Study(Table):
+    format: Literal[1] = 1
+    name: Name
+    sites: tuple[Label, ...] = Field(default=(), max_length=limits.MAX_SITES)
+    confounding: Literal["measured", "latent"]
+    seed: Whole = Field(default=0, ge=0, lt=2**63)
+    estimand: Literal["ate", "att"] = "ate"
+    subgroups: tuple[Name, ...] = Field(default=(), max_length=limits.MAX_COVARIATES)
+    id: Name | None = None
+    # How long an absent site is awaited.
+    deadline_hours: Number = Field(default=72.0, gt=0, le=24 * 365)
+    eligibility: dict[Name, Criterion] = Field(
+        default_factory=dict, max_length=limits.MAX_COVARIATES
+    )
+    treatment: Treatment
+    outcome: Outcome
+    covariates: dict[Name, Covariate] = Field(min_length=1, max_length=limits.MAX_COVARIATES)
+    model: ModelSettings = ModelSettings()
+    privacy: Privacy | None = None
+
+    # Order carries no meaning, so neither the plan's hash nor the result may depend on it.
+    @field_validator("sites", "subgroups")
+    @classmethod
+    def _sorted_names(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(sorted(names))
+
+    @field_validator("covariates", "eligibility")
+    @classmethod
+    def _sorted_tables(cls, tables: dict[str, Settings]) -> dict[str, Settings]:
+        return dict(sorted(tables.items()))
+
+    @property
+    def plan_hash(self) -> str:
+        """SHA-256 of the plan's meaning. Defaults are left out, so new keys keep old hashes."""
+        meaning = self.model_dump(mode="json", exclude_defaults=True)
+        return hashlib.sha256(json.dumps(meaning, sort_keys=True).encode()).hexdigest()
+
+    @property
+    def exclusion_reasons(self) -> tuple[str, ...]:
+        """Why a row can be left out. A row counts under the first reason that applies."""
+        ineligible = (f"ineligible: {column}" for column in self.eligibility)
+        return (*ineligible, "missing treatment", "missing outcome")
+
+    def _faults(self) -> Iterator[str]:
+        yield from self._column_faults()
+        yield from self._eligibility_faults()
+        yield from self._subgroup_faults()
+        yield from self._estimator_faults()
+        yield from self._privacy_faults()
+
+    def _column_faults(self) -> Iterator[str]:
+        for key in ("sites", "subgroups", "eligibility"):
+            if twice := repeated(getattr(self, key)):
+                yield f"{key}: {listed(twice)} is there twice (letter case does not count)."
+        uses = {"treatment.column": self.treatment.column, "outcome.column": self.outcome.column}
+        uses |= {f"covariates.{printable(name)}": name for name in self.covariates}
+        uses |= {"id": self.id} if self.id else {}
+        for column in repeated(uses.values()):
+            keys = " and ".join(key for key, name in uses.items() if fold(name) == fold(column))
+            yield f"{keys}: the column {quoted(column)} can play only one part. Remove the other."
+        width = sum(max(1, len(covariate.levels) - 1) for covariate in self.covariates.values())
+        if width > limits.MAX_ENCODED_COLUMNS:
+            yield (
+                f"covariates: with their levels they make {width} columns, and the limit is "
+                f"{limits.MAX_ENCODED_COLUMNS}. Merge rare levels, or remove covariates."
+            )
+
+    def _eligibility_faults(self) -> Iterator[str]:
+        declared = {fold(name): covariate.levels for name, covariate in self.covariates.items()}
+        declared[fold(self.treatment.column)] = (self.treatment.treated, self.treatment.control)
+        for name, criterion in self.eligibility.items():
+            levels = declared.get(fold(name), ())
+            for level in criterion.levels:
+                if levels and fold(level) not in map(fold, levels):
+                    yield (
+                        f"eligibility.{printable(name)}: {quoted(level)} is not one of that "
+                        f"column's labels. Choose from {listed(levels)}."
+                    )
+
+    def _subgroup_faults(self) -> Iterator[str]:
+        for name in self.subgroups:
+            if name not in self.covariates:
+                hint = did_you_mean(name, self.covariates) or " Declare it under [covariates]."
+                yield f"subgroups: {quoted(name)} is not a covariate.{hint}"
+            elif self.covariates[name].type == "continuous":
+                yield (
+                    f"subgroups: {quoted(name)} is continuous. "
+                    "Name a categorical or binary covariate, such as a column of its bands."
+                )
+
+    def _estimator_faults(self) -> Iterator[str]:
+        confounders = [name for name, c in self.covariates.items() if c.role == "confounder"]
+        if self.confounding == "latent":
+            if self.estimand == "att":
+                yield 'estimand: "att" needs confounding = "measured". Remove one or the other.'
+            return
+        keys = [f"covariates.{printable(name)}.role" for name in confounders]
+        keys += ["model.latent_dim"] if self.model.latent_dim else []
+        keys += ["model.sampler"] if self.model.sampler != "variational" else []
+        for key in keys:
+            yield f'{key}: this is for confounding = "latent". Remove it, or change confounding.'
+
+    def _privacy_faults(self) -> Iterator[str]:
+        columns: dict[str, Covariate | Outcome] = {"outcome": self.outcome}
+        columns |= {f"covariates.{printable(name)}": c for name, c in self.covariates.items()}
+        for key, column in columns.items():
+            if self.privacy and column.type == "continuous" and None in (column.min, column.max):
+                yield (
+                    f"{key}: [privacy] needs both min and max. "
+                    "Choose them from what is known in general, not from the data."
+                )
+        proxies = sum(covariate.role == "proxy" for covariate in self.covariates.values())
+        needed = 2 * (self.model.latent_dim or 1) + 1
+        if self.privacy and self.confounding == "latent" and proxies < needed:
+            yield (
+                f'covariates: under [privacy], "latent" needs {needed} proxies (twice latent_dim, '
+                f'and one more), and there are {proxies}. Add some, or use "measured".'
+            )
+
+
+def read_study(path: Path) -> Study:
+    return read_settings(path, Study)

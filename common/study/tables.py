@@ -1,0 +1,130 @@
+"""The tables of a study file, each checked by itself."""
+
+from collections.abc import Iterator, Sequence
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from causalrff.common.names import fold, listed, quoted, repeated
+from causalrff.common.study import limits
+from causalrff.common.study.settings_file import Number, Settings, Whole, refuse
+
+
+def _as_text(label: object) -> object:
+    if isinstance(label, int) or (isinstance(label, float) and label.is_integer()):
+        return str(int(label))
+    return str(label) if isinstance(label, float) else label
+
+
+def check_name(name: str) -> str:
+    if not fold(name):
+        raise ValueError("this cannot be blank.")
+    if len(name) > limits.MAX_NAME_LENGTH:
+        raise ValueError(f"{quoted(name)} is past the limit of {limits.MAX_NAME_LENGTH} letters.")
+    if any(c < " " or "\x7f" <= c <= "\x9f" for c in name):
+        raise ValueError(f"{quoted(name)} holds a control character. Remove it.")
+    return name
+
+
+Name = Annotated[str, AfterValidator(check_name)]
+Label = Annotated[Name, BeforeValidator(_as_text)]
+Code = Annotated[str, BeforeValidator(_as_text)]  # a site's own label, which may be blank
+Bound = Annotated[Number, Field(ge=-limits.MAX_MAGNITUDE, le=limits.MAX_MAGNITUDE)]
+KernelName = Literal["gaussian", "matern32", "matern52", "laplacian"]
+
+
+class Table(Settings):
+    """A table whose keys must agree with one another."""
+
+    def _faults(self) -> Iterator[str]:
+        yield from ()
+
+    @model_validator(mode="after")
+    def _agrees(self) -> Self:
+        refuse(self._faults())
+        return self
+
+
+def _bound_faults(low: float | None, high: float | None, kind: str) -> Iterator[str]:
+    if kind != "continuous" and (low, high) != (None, None):
+        yield 'min and max are for type = "continuous". Remove them, or change the type.'
+    elif low is not None and high is not None and low >= high:
+        yield f"min ({low:g}) must be less than max ({high:g})."
+
+
+def _level_faults(levels: Sequence[str]) -> Iterator[str]:
+    if twice := repeated(levels):
+        yield f"levels has {listed(twice)} twice (letter case and spaces do not count). Keep one."
+
+
+class Treatment(Table):
+    column: Name
+    treated: Label = "1"
+    control: Label = "0"
+    probability: Number | None = Field(default=None, gt=0, lt=1)
+
+    def _faults(self) -> Iterator[str]:
+        if repeated([self.treated, self.control]):
+            yield f"treated and control are both {quoted(self.treated)}. Give each arm's label."
+
+
+class Outcome(Table):
+    column: Name
+    type: Literal["continuous", "binary"]
+    event: Label = "1"
+    no_event: Label = "0"
+    min: Bound | None = None
+    max: Bound | None = None
+
+    def _faults(self) -> Iterator[str]:
+        yield from _bound_faults(self.min, self.max, self.type)
+        if self.type == "continuous" and (self.event, self.no_event) != ("1", "0"):
+            yield 'event and no_event are for type = "binary". Remove them, or change the type.'
+        elif repeated([self.event, self.no_event]):
+            yield f"event and no_event are both {quoted(self.event)}. Give each its own label."
+
+
+class Covariate(Table):
+    type: Literal["continuous", "categorical", "binary"]
+    min: Bound | None = None
+    max: Bound | None = None
+    levels: tuple[Label, ...] = Field(default=(), max_length=limits.MAX_LEVELS)
+    role: Literal["proxy", "confounder"] = "proxy"
+
+    def _faults(self) -> Iterator[str]:
+        yield from _bound_faults(self.min, self.max, self.type)
+        yield from _level_faults(self.levels)
+        if self.type == "categorical" and len(self.levels) < 2:
+            yield 'a categorical covariate needs two levels or more, such as levels = ["F", "M"].'
+        if self.type != "categorical" and self.levels:
+            yield 'levels are for type = "categorical". Remove them, or change the type.'
+
+
+class Criterion(Table):
+    min: Bound | None = None
+    max: Bound | None = None
+    levels: Annotated[tuple[Label, ...], AfterValidator(lambda v: tuple(sorted(v)))] = Field(
+        default=(), max_length=limits.MAX_SITES
+    )
+
+    def _faults(self) -> Iterator[str]:
+        yield from _level_faults(self.levels)
+        if bool(self.levels) == ((self.min, self.max) != (None, None)):
+            yield "give either levels, or one or both of min and max."
+        if self.min is not None and self.max is not None and self.min > self.max:
+            yield f"min ({self.min:g}) is above max ({self.max:g}), so nobody is eligible."
+
+
+class ModelSettings(Table):
+    kernel: KernelName = "gaussian"
+    frequencies: Whole = Field(default=256, ge=1, le=limits.MAX_FREQUENCIES)
+    transfer: Literal["learned", "pooled", "none"] = "learned"
+    latent_dim: Whole | None = Field(default=None, ge=1, le=limits.MAX_LATENT_DIM)
+    sampler: Literal["variational", "metropolis"] = "variational"
+
+
+class Privacy(Table):
+    """The (ε, δ) that each site may spend on each of its patients in one run."""
+
+    epsilon: Number = Field(ge=0.001, le=1e9)  # beyond these the noise does not fit its integers
+    delta: Number = Field(gt=0, lt=1)

@@ -1,0 +1,1 @@
+"""The coordinator as a gRPC service: streams, runs and their journals."""

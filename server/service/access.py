@@ -1,0 +1,76 @@
+"""The check of every call: its certificate against the allowlist, its role, and its version."""
+
+from collections import Counter
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any, NoReturn
+
+import grpc
+from cryptography import x509
+
+from causalrff import __version__
+from causalrff.common.names import quoted
+from causalrff.common.storage import keys
+from causalrff.common.storage.logs import log
+from causalrff.proto.channels import PROTOCOL, PROTOCOL_KEY
+from causalrff.proto.limits import MAX_CALLS
+from causalrff.server.pki.members import Member, Members
+from causalrff.server.service.metrics import Metrics
+
+Call = grpc.aio.ServicerContext[Any, Any]
+
+
+def barred_words(member: Member) -> str:
+    return (
+        f"the certificate of {quoted(member.name)} is {member.fault}. "
+        "Ask the operator for a new invite."
+    )
+
+
+def metadata(call: Call) -> dict[str, str | bytes]:
+    return dict(tuple(call.invocation_metadata() or ()))
+
+
+class Access:
+    def __init__(self, members: Members, metrics: Metrics) -> None:
+        self._members = members
+        self._metrics = metrics
+        self._calls: Counter[str] = Counter()
+
+    async def member(self, call: Call) -> Member:
+        """TLS has shown that the authority signed the certificate, but not that it still holds."""
+        (pem,) = call.auth_context()["x509_pem_cert"]
+        member = self._members.holder(keys.fingerprint(x509.load_pem_x509_certificate(pem)))
+        if member is None:
+            reason = "this certificate is not on the coordinator's allowlist. Enrol again."
+            await self.refuse(call, grpc.StatusCode.UNAUTHENTICATED, reason)
+        if member.fault:
+            await self.refuse(call, grpc.StatusCode.UNAUTHENTICATED, barred_words(member))
+        return member
+
+    @asynccontextmanager
+    async def caller(self, call: Call, role: keys.Role | None) -> AsyncIterator[Member]:
+        """Admit a call for as long as it lasts. A role of None is any member's health check."""
+        member = await self.member(call)
+        if role and member.role != role:
+            reason = f"{quoted(member.name)} has the role {member.role}, and this needs {role}."
+            await self.refuse(call, grpc.StatusCode.PERMISSION_DENIED, reason)
+        if role and metadata(call).get(PROTOCOL_KEY) != PROTOCOL:
+            reason = (
+                f"version mismatch: the coordinator runs CausalRFF {__version__}, with protocol "
+                f"{PROTOCOL}. Install the same release on both sides."
+            )
+            await self.refuse(call, grpc.StatusCode.FAILED_PRECONDITION, reason)
+        if self._calls[member.name] >= MAX_CALLS:
+            reason = f"{quoted(member.name)} has {MAX_CALLS} calls open, which is the limit."
+            await self.refuse(call, grpc.StatusCode.RESOURCE_EXHAUSTED, reason)
+        self._calls[member.name] += 1
+        try:
+            yield member
+        finally:
+            self._calls[member.name] -= 1
+
+    async def refuse(self, call: Call, code: grpc.StatusCode, reason: str) -> NoReturn:
+        self._metrics.refusals.labels(code.name.lower()).inc()
+        log.warning("call refused", extra={"peer": call.peer(), "reason": reason})
+        await call.abort(code, reason)

@@ -1,0 +1,124 @@
+"""One open run: the thread that estimates, from its first round to its stored end."""
+
+import asyncio
+import threading
+import time
+from collections.abc import Callable
+from contextlib import closing, suppress
+
+from causalrff.common.errors import InputError, RunError
+from causalrff.common.storage.logs import log
+from causalrff.proto.codes import meaning
+from causalrff.proto.plans import parse_plan
+from causalrff.proto.v1 import causalrff_pb2 as wire
+from causalrff.server.pipeline.stages import estimate
+from causalrff.server.service.folder import CoordinatorFolder
+from causalrff.server.service.journal import Journal
+from causalrff.server.service.metrics import Metrics
+from causalrff.server.service.remote import RemoteFederation
+from causalrff.server.service.run_store import StoredRun
+
+STORAGE_RETRY_SECONDS = 2.0
+
+
+class _Halted(Exception):
+    """The thread is to stop and store nothing: the run is cancelled, or will resume later."""
+
+
+class Run:
+    def __init__(self, stored: StoredRun, folder: CoordinatorFolder, metrics: Metrics) -> None:
+        self.id = stored.status.id
+        self.study = parse_plan(stored.plan)
+        offer = wire.Offer(plan=stored.plan, analyst=stored.analyst)
+        self.federation = RemoteFederation(self.id, self.study, offer)
+        self.done = asyncio.Event()  # the thread has left
+        self._submitted = stored.status
+        self._folder = folder
+        self._metrics = metrics
+        self._stages: dict[str, int] = {}
+        self._trouble = ""
+
+    def start(self, on_end: Callable[["Run"], None]) -> None:
+        """`on_end` is called on the event loop, once this thread has stored the run's end."""
+        loop = asyncio.get_running_loop()
+
+        def work() -> None:
+            with suppress(_Halted):
+                self._persevere()
+                loop.call_soon_threadsafe(on_end, self)
+            with suppress(RuntimeError):  # a service that shuts down does not wait for long
+                loop.call_soon_threadsafe(self.done.set)
+
+        threading.Thread(target=work, name=f"run-{self.id}", daemon=True).start()
+
+    def halt(self) -> None:
+        self.federation.stop(_Halted())
+
+    def status(self) -> wire.RunStatus:
+        awaited = self.federation.awaited()
+        paused = self._trouble or any(code != wire.READY for code in awaited.values())
+        status = self.summary(wire.WAITING if paused else wire.RUNNING, self._trouble)
+        status.deadline = int(self.federation.deadline) if awaited else 0
+        for site, code in awaited.items():
+            reason = "it is computing" if code == wire.READY else meaning(code)
+            status.awaited.add(site=site, code=code, reason=reason)
+        return status
+
+    def summary(self, state: wire.State, problem: str = "") -> wire.RunStatus:
+        stages = [wire.RunStatus.Stage(name=n, rounds=r) for n, r in self._stages.copy().items()]
+        status = wire.RunStatus(problem=problem, stages=stages)
+        status.MergeFrom(self._submitted)
+        status.state = state
+        return status
+
+    def _persevere(self) -> None:
+        """A full disk only pauses a run: it replays its journal until it can write again."""
+        while True:
+            try:
+                status, findings = self._conduct()
+                self._folder.runs.end(status, self.study.sites, findings)
+                return
+            except OSError as error:
+                if not self._trouble:
+                    log.error("cannot store a run", extra={"run": self.id, "cause": error})
+                self._trouble = "the coordinator cannot write to its disk, and keeps trying"
+            time.sleep(STORAGE_RETRY_SECONDS)
+            self._raise_if_halted()
+
+    def _conduct(self) -> tuple[wire.RunStatus, wire.Findings | None]:
+        try:
+            fingerprints = self.federation.gather()
+            path = self._folder.journals / f"{self.id}.db"
+            with closing(Journal(path, self.federation)) as journal:
+                journal.hold_to(fingerprints)
+                results, model = estimate(self.study, journal, self._note_progress)
+            if self.federation.stopped:  # a site may withdraw after its last reply
+                raise self.federation.stopped
+            findings = wire.Findings(
+                results=results.model_dump_json().encode(), model=model.to_bytes()
+            )
+        except (_Halted, OSError):
+            raise
+        except (InputError, RunError) as error:
+            status = self.summary(wire.FAILED, str(error))
+            status.input_fault = isinstance(error, InputError)
+            return status, None
+        except Exception:
+            self._raise_if_halted()
+            log.exception("a run met an internal error", extra={"run": self.id})
+            return self.summary(
+                wire.FAILED, "an internal error; the coordinator's log has it"
+            ), None
+        return self.summary(wire.FINISHED), findings
+
+    def _note_progress(self, stage: str, rounds: int) -> None:
+        if stage not in self._stages:
+            log.info("stage begun", extra={"run": self.id, "stage": stage})
+        elif rounds > self._stages[stage]:
+            self._metrics.rounds.inc()
+            self._trouble = ""
+        self._stages[stage] = max(rounds, self._stages.get(stage, 0))
+
+    def _raise_if_halted(self) -> None:
+        if isinstance(self.federation.stopped, _Halted):
+            raise self.federation.stopped

@@ -1,0 +1,89 @@
+"""The gRPC service for analysts."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+
+import grpc
+
+from causalrff.common.errors import InputError, MalformedError, RunError
+from causalrff.common.names import printable, quoted
+from causalrff.common.storage.logs import log
+from causalrff.proto.frames import cut
+from causalrff.proto.plans import parse_plan
+from causalrff.proto.v1 import causalrff_pb2 as wire
+from causalrff.server.service.access import Access, Call
+from causalrff.server.service.coordinator import Coordinator
+
+_WATCH_SECONDS = 0.2
+
+
+class StudyService:
+    def __init__(self, coordinator: Coordinator, access: Access) -> None:
+        self._coordinator = coordinator
+        self._store = coordinator.folder.runs
+        self._access = access
+
+    async def Submit(self, submission: wire.Submission, call: Call) -> wire.RunStatus:
+        async with self._analyst(call) as analyst:
+            submitting = self._coordinator.submit(parse_plan(submission.plan), analyst)
+            # Shielded, so that a caller who hangs up cannot leave a run stored but not started.
+            return await asyncio.shield(submitting)
+
+    async def List(self, _: wire.Empty, call: Call) -> None:
+        async with self._analyst(call) as analyst:
+            for run in self._store.ids(analyst):
+                await call.write(self._coordinator.status(run))
+
+    async def Status(self, run: wire.RunId, call: Call) -> wire.RunStatus:
+        async with self._analyst(call, run):
+            return self._coordinator.status(run.id)
+
+    async def Watch(self, run: wire.RunId, call: Call) -> None:
+        async with self._analyst(call, run):
+            told = None
+            while live := self._coordinator.runs.get(run.id):
+                if (status := self._coordinator.status(run.id)) != told:
+                    await call.write(told := status)
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(_WATCH_SECONDS):
+                        await live.done.wait()
+                await self._access.member(call)
+                if live.done.is_set() and run.id in self._coordinator.runs:
+                    await call.abort(
+                        grpc.StatusCode.UNAVAILABLE, "the coordinator is shutting down"
+                    )
+            await call.write(self._store.status(run.id))
+
+    async def Cancel(self, run: wire.RunId, call: Call) -> wire.RunStatus:
+        async with self._analyst(call, run):
+            await asyncio.shield(self._coordinator.cancel(run.id))
+            return self._store.status(run.id)
+
+    async def Results(self, run: wire.RunId, call: Call) -> None:
+        async with self._analyst(call, run):
+            findings = await asyncio.to_thread(self._store.findings, run.id)
+            if findings is None:
+                raise InputError(f"run {run.id} has no results. See `causalrff study status`.")
+            for frame in cut(findings.SerializeToString()):
+                await call.write(frame)
+
+    @asynccontextmanager
+    async def _analyst(self, call: Call, run: wire.RunId | None = None) -> AsyncIterator[str]:
+        """Admit an analyst, to their own run only, and put the call's failures into words."""
+        async with self._access.caller(call, "analyst") as member:
+            try:
+                if run is not None and self._store.analyst(run.id) != member.name:
+                    raise InputError(
+                        f"you have no run {quoted(run.id)}. See `causalrff study list`."
+                    )
+                yield member.name
+            except (InputError, MalformedError) as fault:
+                reason = printable(str(fault))
+                await self._access.refuse(call, grpc.StatusCode.INVALID_ARGUMENT, reason)
+            except RunError as error:
+                await self._access.refuse(call, grpc.StatusCode.RESOURCE_EXHAUSTED, str(error))
+            except OSError as error:
+                log.error("cannot use the database", extra={"cause": error})
+                reason = "the coordinator cannot use its disk. Tell its operator."
+                await self._access.refuse(call, grpc.StatusCode.RESOURCE_EXHAUSTED, reason)

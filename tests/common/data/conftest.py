@@ -1,0 +1,13 @@
+import pytest
+
+import causalrff
+from tests.common.data.clinic import TUTORIAL
+
+
+@pytest.fixture(scope="session")
+def model_file(tmp_path_factory):
+    """A model of the tutorial's study, fitted on its north site, which lacks no age or sex."""
+    path = tmp_path_factory.mktemp("fitted") / "model.npz"
+    result = causalrff.simulate(TUTORIAL / "study.toml", {"north": TUTORIAL / "north.csv"})
+    path.write_bytes(result.model.to_bytes())
+    return path

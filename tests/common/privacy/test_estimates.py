@@ -1,0 +1,252 @@
+"""Private runs against known truths."""
+
+import json
+import os
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import causalrff
+from benchmarks.privacy_worlds import (
+    confounded_stroke_cohorts,
+    private_study,
+    run,
+    stroke_cohorts,
+    stroke_study,
+)
+from benchmarks.worlds import family_world, proxy_world
+from causalrff.common.errors import InputError
+from causalrff.common.queries.private.gradients import CURVATURE
+from causalrff.common.study.cohort import Cohort
+from causalrff.common.study.plan import read_study
+from causalrff.proto.v1 import causalrff_pb2 as wire
+from causalrff.report.wording import answer
+from tests.common.privacy import clinic
+from tests.server.service import tiny
+
+needs_data = pytest.mark.skipif(
+    not os.environ.get("CAUSALRFF_DATA"), reason="CAUSALRFF_DATA is not set"
+)
+
+
+def sites(study, count=4000):
+    return {name: clinic.patients(study, ord(name), count) for name in "ab"}
+
+
+def near(found, truth, most_error):
+    return found.std_error < most_error and abs(found.estimate - truth) < 3 * found.std_error
+
+
+def codes(result):
+    return {warning.code for warning in result.results.warnings}
+
+
+@pytest.mark.parametrize("estimand", ["ate", "att"])
+def test_average_and_subgroup_effects_are_found(seeded_noise, estimand):
+    study = clinic.plan(estimand=estimand, subgroups=["frail"])
+    cohorts = sites(study)
+    result = run(study, cohorts)
+    effects = np.concatenate([clinic.effect(c.covariates) for c in cohorts.values()])
+    treated = np.concatenate([c.treatment == 1 for c in cohorts.values()])
+    outcomes = np.concatenate([c.outcome for c in cohorts.values()])
+    truth = effects[treated].mean() if estimand == "att" else effects.mean()
+    assert near(result.effects["doubly_robust"], truth, 0.07)
+    assert result.effects["causalrff"].estimate == pytest.approx(truth, abs=0.15)
+    crude = outcomes[treated].mean() - outcomes[~treated].mean()
+    assert near(result.effects["crude"], crude, 0.2)
+    untreated = (outcomes - treated * effects)[treated if estimand == "att" else slice(None)]
+    assert near(result.results.arms["control"].doubly_robust, untreated.mean(), 0.15)
+    fit, frail = (group.effects["doubly_robust"] for group in result.results.subgroups)
+    assert near(fit, 1, 0.15) and near(frail, 3, 0.15)
+    assert result.results.subgroups[0].interaction_p < 1e-6
+
+
+def test_curved_confounding_is_removed_and_patient_effects_are_learned(seeded_noise):
+    world = family_world(0, [5000] * 2, [0, 0])
+    result = run(private_study(world, 3), world.cohorts())
+    assert near(result.effects["doubly_robust"], world.average_effect, 0.04)
+    assert world.root_pehe(result) < 0.4 * world.test.effect.std()
+    found = result.model.predict(world.test.covariates, world.names[0])
+    covered = (found.effect_low < world.test.effect) & (world.test.effect < found.effect_high)
+    assert covered.mean() > 0.9
+
+
+@pytest.mark.slow
+def test_sites_borrow_from_their_like_and_not_from_others(seeded_noise):
+    def error(families, transfer):
+        world = family_world(1, [1000, 5000, 5000], families)
+        study = private_study(world, 3, model={"transfer": transfer})
+        return world.root_pehe(run(study, world.cohorts()))
+
+    assert error([0, 0, 0], "learned") < 0.7 * error([0, 0, 0], "none")
+    learned, alone, pooled = (error([0, 1, 1], each) for each in ("learned", "none", "pooled"))
+    assert learned - alone < pooled - learned
+
+
+@pytest.mark.parametrize("binary", [False, True])
+def test_the_latent_estimator_sees_through_proxies(seeded_noise, binary):
+    world = proxy_world(0, [5000] * 2, binary=binary)
+    result = run(private_study(world, 5, "latent"), world.cohorts())
+    truth, measured = world.average_effect, result.effects["doubly_robust"].estimate
+    assert result.results.primary == "causalrff" and result.results.latent.dimension == 1
+    assert near(result.effects["causalrff"], truth, (measured - truth) / 5)
+    assert world.predicted_effects(result).mean() == pytest.approx(
+        truth, abs=(measured - truth) / 3
+    )
+
+
+def test_proxies_that_share_nothing_give_no_latent_estimate(seeded_noise, tmp_path):
+    study = clinic.plan(confounding="latent")
+    result = run(study, sites(study, 1500))
+    assert result.effects["causalrff"].estimate is None and "weak_proxies" in codes(result)
+    assert near(result.effects["doubly_robust"], 1.8, 0.2)
+    result.save(tmp_path)
+
+
+def test_a_covariate_that_decides_the_treatment_leaves_no_estimate(seeded_noise):
+    study = clinic.plan(10, subgroups=["ward"])
+    cohorts = {n: replace(c, treatment=c.covariates[:, 2]) for n, c in sites(study, 1500).items()}
+    result = run(study, cohorts)
+    assert result.effects["doubly_robust"].estimate is None and "no_overlap" in codes(result)
+    assert all(g.effects["doubly_robust"].estimate is None for g in result.results.subgroups)
+
+
+def test_a_wrong_allocation_is_warned_of(seeded_noise):
+    study = clinic.plan(treatment={"column": "w", "probability": 0.5})
+    trial = clinic.PLANS["a trial, on the treated"]
+    assert "allocation_mismatch" in codes(run(study, sites(trial, 1000)))
+    assert "allocation_mismatch" not in codes(run(trial, sites(trial, 1000)))
+
+
+def test_one_binary_covariate_is_enough(seeded_noise):
+    study = clinic.plan(covariates={"frail": {"type": "binary"}})
+    trial = sites(clinic.PLANS["a trial, on the treated"], 2000)
+    cohorts = {name: replace(c, covariates=c.covariates[:, 2:3]) for name, c in trial.items()}
+    assert near(run(study, cohorts).effects["doubly_robust"], 1.8, 0.12)
+
+
+def test_latent_needs_three_proxies():
+    covariates = {name: clinic.COVARIATES[name] for name in ("age", "dose")}
+    with pytest.raises(ValueError, match="needs 3 proxies"):
+        clinic.plan(confounding="latent", covariates=covariates)
+
+
+def test_a_smaller_epsilon_widens_the_interval(seeded_noise):
+    loose, tight = (run(s, sites(s, 1500)) for s in (clinic.plan(1000), clinic.plan(0.5)))
+    errors = [each.effects["doubly_robust"].std_error for each in (loose, tight)]
+    assert errors[0] < 1.15 * loose.results.privacy.sampling_std_error
+    assert errors[1] > tight.results.privacy.noise_std_error > 2 * errors[0]
+    assert "mostly_noise" in codes(tight) - codes(loose)
+
+
+def test_a_study_that_would_be_all_noise_stops_after_its_count(seeded_noise):
+    study = clinic.plan(0.1)
+    with pytest.raises(InputError, match="Raise epsilon"):
+        run(study, sites(study, 100))
+
+
+@pytest.mark.parametrize("confounding", ["measured", "latent"])
+def test_a_site_with_one_arm_or_no_rows_is_named(seeded_noise, confounding):
+    study = clinic.plan(8, confounding=confounding)
+    whole = clinic.patients(study, 3, 3000)
+    at = whole.treatment == 0
+    odd = {
+        "controls": Cohort(whole.covariates[at], whole.treatment[at], whole.outcome[at], (0, 0)),
+        "empty": clinic.patients(study, 4, 0),
+    }
+    result = run(study, sites(study, 2000) | odd)
+    warnings = {warning.code: warning.message for warning in result.results.warnings}
+    assert "controls" in warnings["one_arm_site"] and "empty" in warnings["site_below_noise"]
+    assert near(result.effects["doubly_robust"], 1.8, 0.12)
+    assert all(result.results.site_effects[site]["doubly_robust"].estimate is None for site in odd)
+    assert result.results.site_effects["controls"][result.results.primary].note == "only one arm"
+    assert np.isfinite(result.model.predict(whole.covariates[:5], "empty").effect_high).all()
+    assert confounding == "latent" or " at 3 sites" in answer(result.results)
+    for site, patients in result.results.sites.items():
+        assert patients.rows == result.results.site_effects[site]["crude"].rows
+
+
+@pytest.mark.parametrize("constant", [0.0, 1.0, None])
+def test_an_outcome_that_never_varies_is_named(seeded_noise, constant):
+    study = clinic.PLANS["binary, with subgroups"]
+    cohorts = sites(study, 1000)
+    if constant is not None:
+        cohorts = {name: replace(c, outcome=np.full(1000, constant)) for name, c in cohorts.items()}
+    assert ("events_below_noise" in codes(run(study, cohorts))) == (constant is not None)
+
+
+def test_simulate_writes_a_report_and_a_model_that_predicts(tmp_path, cli):
+    study, out = clinic.write_plan(tmp_path / "study.toml"), tmp_path / "out"
+    files = {n: clinic.write_table(tmp_path / n, c) for n, c in sites(clinic.plan(), 1500).items()}
+    printed = cli("simulate", study, "--out", out, *(f"--site={n}={f}" for n, f in files.items()))
+    assert "epsilon 3" in printed
+    results = json.loads((out / "results.json").read_text())
+    assert results["baseline"] is None and results["sites"]["a"]["excluded"] is None
+    assert "The baseline table" in (out / "report.html").read_text()
+    low, high = causalrff.load(out).model.effect_interval(files["a"], site="a")
+    assert np.all(low < high)
+
+
+def test_simulate_shows_what_each_epsilon_would_cost(tmp_path, cli, seeded_noise):
+    study = clinic.write_plan(tmp_path / "study.toml", epsilon=None)
+    study.write_text(study.read_text() + "[model]\nfrequencies = 8\n")
+    files = {n: clinic.write_table(tmp_path / n, c) for n, c in sites(clinic.plan(), 300).items()}
+    command = ["simulate", study, "--out", tmp_path / "out"]
+    command += [f"--site={name}={file}" for name, file in files.items()]
+    printed = cli(*command, "--epsilon=0.01", "--epsilon=20", "--epsilon=2")
+    lines = {line.split()[0]: line for line in printed.split("Width")[1].strip().splitlines()}
+    widths = [float(lines[key].split()[-2]) for key in ("none", "20", "2")]
+    assert widths[0] == 1 and 1.5 * widths[1] < widths[2]
+    assert "the noise would hide" in lines["0.01"]
+    study.write_text(study.read_text().replace(", min = -30", ""))
+    assert "needs both min and max" in cli(*command, "--epsilon=1", status=2)
+
+
+@pytest.mark.slow
+def test_a_private_study_over_grpc_survives_restarts_and_spends_its_budget_once(network):
+    study = network.study = read_study(clinic.write_plan(network.root / "private.toml"))
+    for name, cohort in sites(study).items():
+        clinic.write_table(network.files[name], cohort)
+        network.sites[name].policy_file.write_text("max_epsilon = 5\n")
+    submitted = network.begin()
+    tiny.until(lambda: len(network.entries("a", "replied")) > 12)
+    network.stop("a")
+    network.stop_coordinator()
+    network.start_coordinator()
+    network.start("a")
+    status = network.outcome(submitted)
+    assert status.state == wire.FINISHED, status.problem
+    found = network.analyst.results(submitted)[0].effects["doubly_robust"]
+    assert abs(found.estimate - 1.8) < 8 * found.std_error < 1
+    # If no wave is found, the second request for curvature repeats the first, and costs nothing.
+    (charge,) = network.sites["a"].ledger.charges()
+    assert charge.share in (pytest.approx(1), pytest.approx(1 - CURVATURE.share(study)))
+    assert "policy refuses" in network.outcome(network.submit()).problem
+
+
+@pytest.mark.slow
+def test_the_doubly_robust_interval_covers(seeded_noise):
+    covered = 0
+    for seed in range(40):
+        world = family_world(seed, [5000] * 2, [0, 0])
+        found = run(private_study(world, 1, seed=seed), world.cohorts()).effects["doubly_robust"]
+        covered += found.ci_low <= world.average_effect <= found.ci_high
+    assert covered >= 37
+
+
+@pytest.mark.slow
+@needs_data
+def test_the_stroke_trial(seeded_noise):
+    plain = run(stroke_study(None, 0.5), stroke_cohorts()).effects["doubly_robust"]
+    runs = [run(stroke_study(1, 0.5), stroke_cohorts()).effects["doubly_robust"] for _ in range(6)]
+    assert np.mean([abs(each.estimate - plain.estimate) for each in runs]) < 0.005
+    assert np.mean([each.std_error for each in runs]) < 1.3 * plain.std_error
+    confounded = [
+        run(stroke_study(3, None), confounded_stroke_cohorts(s)).effects for s in range(6)
+    ]
+    crude, adjusted = (
+        np.mean([abs(each[key].estimate - plain.estimate) for each in confounded])
+        for key in ("crude", "doubly_robust")
+    )
+    assert adjusted < 0.1 * crude

@@ -1,0 +1,146 @@
+"""Each fault in the data raises its own warning."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from causalrff.server.pipeline import fit
+from causalrff.server.pipeline.infer.assembly import WARNINGS
+from tests.server.pipeline.studies import (
+    AGE,
+    STAGE,
+    WEIGHT,
+    holds,
+    plan,
+    run,
+    site,
+    sites,
+    warnings,
+)
+
+
+@pytest.mark.parametrize(
+    ("count", "convert"),
+    [
+        (3, lambda kilograms: kilograms * 2.2046),
+        (3, lambda kilograms: kilograms / 1000),
+        (3, lambda kilograms: kilograms + 273),
+        (2, lambda kilograms: kilograms * 2.2046),
+    ],
+)
+def test_a_site_in_other_units_is_named_with_the_covariate(count, convert):
+    cohorts = sites(count) | {"b": site(7, 150)}
+    cohorts["b"].covariates[:, WEIGHT] = convert(cohorts["b"].covariates[:, WEIGHT])
+    found = [each for each in run(plan(), cohorts).warnings if each.code == "units_differ"]
+    assert [re.findall('"(.*?)"', each.message) for each in found] == [["weight", "b"]]
+
+
+def test_a_skewed_covariate_or_an_outcome_in_other_units_is_named():
+    cohorts = sites(3, 400)
+    for cohort in cohorts.values():
+        cohort.covariates[:, WEIGHT] = np.exp((cohort.covariates[:, WEIGHT] - 75) / 24)
+    cohorts["a"].covariates[:, WEIGHT] /= 2.54
+    cohorts["c"].outcome[:] *= 24
+    found = [each for each in run(plan(), cohorts).warnings if each.code == "units_differ"]
+    assert [re.findall('"(.*?)"', each.message) for each in found] == [["weight", "a"], ["y", "c"]]
+
+
+def test_an_older_population_is_not_taken_for_other_units():
+    cohorts = sites()
+    cohorts["a"].covariates[:, AGE] += 18
+    assert "units_differ" not in warnings(run(plan(), cohorts))
+
+
+def test_what_a_site_never_records_is_reported():
+    cohorts = sites()
+    cohorts["a"].covariates[:, WEIGHT] = np.nan
+    cohorts["b"].covariates[:, STAGE] = cohorts["b"].covariates[:, STAGE].clip(1)
+    result = run(plan(), cohorts)
+    found = [(each.covariate, each.level, each.sites) for each in result.results.unrecorded]
+    assert found == [("stage", "I", ["b"]), ("weight", None, ["a"])]
+    assert '"weight" at site "a"' in warnings(result)["covariate_unrecorded"]
+    assert '"stage" = "I" at site "b"' in warnings(result)["level_unrecorded"]
+
+
+@pytest.mark.parametrize("binary", [False, True])
+def test_a_covariate_that_gives_the_outcome_away_is_named(binary):
+    cohorts = sites(binary=binary)
+    for cohort in cohorts.values():
+        cohort.covariates[:, WEIGHT] = cohort.covariates[:, WEIGHT] / 100 + 2 * cohort.outcome
+    assert '"weight"' in warnings(run(plan(binary), cohorts))["outcome_revealed"]
+
+
+def test_sites_at_different_levels_do_not_seem_to_give_the_outcome_away():
+    cohorts = sites()
+    cohorts["c"].outcome[:] += 30
+    assert "outcome_revealed" not in warnings(run(plan(), cohorts))
+
+
+def test_a_trials_probability_that_the_arms_contradict_is_named():
+    study = plan(treatment={"column": "w", "probability": 1 / 3})
+    message = warnings(run(study, sites(strength=0, shift=np.log(2))))["allocation_mismatch"]
+    assert "33% chance" in message
+
+
+def test_one_wild_outcome_is_a_heavy_tail():
+    cohorts = sites()
+    cohorts["a"].outcome[0] = 60
+    assert "heavy_tails" in warnings(run(plan(), cohorts))
+
+
+def test_strong_confounding_is_poor_overlap_and_leaves_imbalance():
+    result = run(plan(), sites(3, 400, strength=3.2))
+    assert '"age"' in warnings(result)["imbalance"]
+    assert f"{result.results.overlap.share_clipped:.0%}" in warnings(result)["poor_overlap"]
+    assert "low_effective_size" in warnings(result)
+    assert "no_overlap" not in warnings(result)
+
+
+def test_unlike_sites_are_told_apart_and_can_be_left_out():
+    result = run(plan(), sites(2) | {"odd": site(7, effect=-1)})
+    assert "sites_differ" in warnings(result)
+    between = result.results.between_sites
+    assert between.i_squared > 0.9
+    assert between.leaving_out["odd"].estimate == pytest.approx(1, abs=0.3)
+
+
+def test_a_constant_effect_leaves_heterogeneity_unconfirmed():
+    assert "heterogeneity_unconfirmed" in warnings(run(plan(), sites()))
+
+
+def test_an_effect_that_barely_clears_zero_is_sensitive_to_confounding():
+    cohorts = sites()
+    excess = run(plan(), cohorts).effects["doubly_robust"].ci_low - 0.03
+    cohorts = {n: replace(c, outcome=c.outcome - excess * c.treatment) for n, c in cohorts.items()}
+    assert "sensitive_to_confounding" in warnings(run(plan(), cohorts))
+
+
+def test_a_fit_that_runs_out_of_rounds_says_so(monkeypatch):
+    monkeypatch.setattr(fit, "MAX_FIT_ROUNDS", 3)
+    assert "3 rounds" in warnings(run(plan(), sites()))["not_converged"]
+
+
+def test_the_manual_explains_every_warning():
+    manual = (Path(__file__).parents[3] / "docs" / "results.md").read_text("utf-8")
+    assert [code for code in WARNINGS if f"| `{code}` |" not in manual] == []
+
+
+@pytest.mark.parametrize("transfer", ["learned", "pooled"])
+def test_a_pooled_model_does_not_claim_to_adjust_for_site(transfer, tmp_path):
+    cohorts = {"a": site(0, shift=-1.2), "b": site(1, shift=1.2)}
+    cohorts["b"].outcome[:] += 2
+    result = run(plan(model={"frequencies": 16, "transfer": transfer}), cohorts)
+    result.save(tmp_path)
+    adjusted = holds(result.effects["doubly_robust"], 1)
+    assert adjusted == (transfer == "learned")
+    assert ("sites_pooled" not in warnings(result)) == adjusted
+    assert ("adjusted for site" in (tmp_path / "report.html").read_text()) == adjusted
+
+
+def test_no_covariate_is_blamed_when_the_site_decides_the_treatment():
+    cohorts = {"a": site(0, 600, shift=-3.8, strength=0), "b": site(1, 600, shift=3.8, strength=0)}
+    message = warnings(run(plan(), cohorts))["treatment_separated"]
+    assert message.startswith("The site") and '"' not in message
