@@ -35,6 +35,8 @@ def describe_plan(study: Study) -> str:
     }
     if study.id:
         facts["Identifier"] = f"{study.id}, to refuse duplicate patients; it never leaves"
+    if study.cluster:
+        facts["Cluster"] = f"{study.cluster}, whose rows count together; its labels never leave"
     lines = [_paragraph(f"{label}:".ljust(12), text) for label, text in facts.items()]
     lines += ["", "What would leave this site:"]
     for name, operation in queries_for(study).items():

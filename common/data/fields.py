@@ -19,6 +19,7 @@ class Role(Enum):
     OUTCOME = auto()
     COVARIATE = auto()
     ID = auto()
+    CLUSTER = auto()
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class Field:
 
     @property
     def is_number(self) -> bool:
-        return not self.labels and self.role is not Role.ID
+        return not self.labels and self.role not in (Role.ID, Role.CLUSTER)
 
 
 def covariate_fields(study: Study) -> list[Field]:
@@ -61,7 +62,8 @@ def cohort_fields(study: Study) -> list[Field]:
     ]
     declared = {fold(field.name): field.labels for field in analysed}
     criteria = [_criterion(n, c, declared.get(fold(n), ())) for n, c in study.eligibility.items()]
-    return [*criteria, *analysed, *([Field(study.id, Role.ID)] if study.id else [])]
+    keys = {Role.ID: study.id, Role.CLUSTER: study.cluster}
+    return [*criteria, *analysed, *(Field(name, role) for role, name in keys.items() if name)]
 
 
 def _labels(covariate: Covariate) -> tuple[str, ...]:

@@ -1,4 +1,4 @@
-"""The study's `id` column. It is read only to refuse a patient who is there twice."""
+"""The columns that name things: `id`, to refuse a patient who is there twice, and `cluster`."""
 
 from collections.abc import Iterator
 
@@ -7,7 +7,8 @@ import polars as pl
 from causalrff.common.data.decoders import subject
 from causalrff.common.data.faults import Fault
 from causalrff.common.data.fields import Field
-from causalrff.common.data.labels import MISSING_WORDS
+from causalrff.common.data.labels import MISSING_WORDS, Labels, is_missing_word
+from causalrff.common.names import fold
 from causalrff.common.records import Array
 
 
@@ -40,3 +41,28 @@ class Identities:
         )
         fault.add(twice["id"].is_not_null(), twice["line"], twice["id"])
         yield fault
+
+
+class ClusterDecoder:
+    """Reads the label of each row's cluster, in one spelling."""
+
+    def __init__(self, field: Field) -> None:
+        self.field = field
+        self._codes = Labels([*field.mapping.values, *field.mapping.missing])
+        self.absent = Fault(
+            subject(field), "no cluster", "Give every patient one, or remove the rows."
+        )
+
+    def decode(self, cells: pl.Series, lines: pl.Series, kept: pl.Series) -> pl.Series:
+        """The labels in `cells`. One that is missing in a `kept` row is noted, with its line."""
+        cells = cells.cast(pl.String).fill_null("")
+        readings = {cell: self._read(cell) for cell in cells.unique()}
+        labels = cells.replace_strict(readings, return_dtype=pl.String)
+        self.absent.add(labels.is_null() & kept, lines, cells)
+        return labels
+
+    def _read(self, cell: str) -> str | None:
+        mapping = self.field.mapping
+        if (mapping.values or mapping.missing) and (code := self._codes.find(cell)) is not None:
+            cell = mapping.values.get(code, "")
+        return None if is_missing_word(cell) else fold(cell).removesuffix(".0")

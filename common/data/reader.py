@@ -19,7 +19,7 @@ from causalrff.common.data.fields import (
     read_mapping,
     with_mapping,
 )
-from causalrff.common.data.identities import Identities
+from causalrff.common.data.identities import ClusterDecoder, Identities
 from causalrff.common.data.opening import open_table
 from causalrff.common.data.rows import KEPT, CohortBuilder, Rows, append_rows
 from causalrff.common.data.table import LINE, Table, empty_file
@@ -56,8 +56,9 @@ class Reader:
             if field.is_number
             else LabelDecoder(field)
             for field in self.fields
-            if field.role is not Role.ID
+            if field.role not in (Role.ID, Role.CLUSTER)
         ]
+        self._clusters = [ClusterDecoder(f) for f in self.fields if f.role is Role.CLUSTER]
         self._identities = [Identities(field) for field in self.fields if field.role is Role.ID]
 
     @classmethod
@@ -150,7 +151,12 @@ class Reader:
         for identities in self._identities:
             if identities.field.name in self.positions:
                 identities.add(self._cells(batch, identities.field), lines, sites, checked)
-        return Rows(covariates, found[Role.TREATMENT], found[Role.OUTCOME], reasons, sites)
+        clusters = None
+        for cluster in self._clusters:
+            kept = pl.Series((reasons == KEPT) & (cluster.field.name in self.positions))
+            clusters = cluster.decode(self._cells(batch, cluster.field), lines, kept)
+        treatment, outcome = found[Role.TREATMENT], found[Role.OUTCOME]
+        return Rows(covariates, treatment, outcome, reasons, sites, clusters)
 
     def _cell_faults(self) -> Iterator[Fault]:
         numeric = [decoder for decoder in self._decoders if isinstance(decoder, NumberDecoder)]
@@ -163,6 +169,7 @@ class Reader:
                         yield doubt
         for identities in self._identities:
             yield from identities.faults()
+        yield from (cluster.absent for cluster in self._clusters)
 
 
 def _eligible(criterion: Field, values: Array) -> Array:

@@ -1,8 +1,9 @@
 """Decoded rows, and gathering them into a cohort without ever holding two copies."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
 import numpy as np
+import polars as pl
 
 from causalrff.common.records import Array
 from causalrff.common.study.cohort import Cohort
@@ -18,9 +19,14 @@ class Rows:
     outcome: Array
     reasons: Array  # KEPT, or an index into `Study.exclusion_reasons`
     sites: Array
+    clusters: pl.Series | None  # labels
 
     def take(self, which: Array) -> "Rows":
-        return Rows(*(getattr(self, field.name)[which] for field in fields(self)))
+        """The rows at the indexes `which`."""
+        arrays = self.covariates, self.treatment, self.outcome, self.reasons, self.sites
+        covariates, treatment, outcome, reasons, sites = (array[which] for array in arrays)
+        clusters = None if self.clusters is None else self.clusters.gather(which)
+        return Rows(covariates, treatment, outcome, reasons, sites, clusters)
 
 
 def append_rows(array: Array, rows: Array) -> None:
@@ -35,16 +41,22 @@ class CohortBuilder:
         self._covariates = np.empty((0, len(study.covariates)))
         self._treatment, self._outcome = np.empty(0), np.empty(0)
         self._excluded = np.zeros(len(study.exclusion_reasons), dtype=np.int64)
+        self._clusters = pl.Series(dtype=pl.String) if study.cluster else None
 
     def add(self, rows: Rows) -> None:
         kept = rows.reasons == KEPT
         if not kept.all():
             self._excluded += np.bincount(rows.reasons[~kept], minlength=len(self._excluded))
-            rows = rows.take(kept)
+            rows = rows.take(np.flatnonzero(kept))
         append_rows(self._covariates, rows.covariates)
         append_rows(self._treatment, rows.treatment)
         append_rows(self._outcome, rows.outcome)
+        if self._clusters is not None and rows.clusters is not None:
+            self._clusters.append(rows.clusters)
 
     def cohort(self) -> Cohort:
         excluded = tuple(self._excluded.tolist())
-        return Cohort(self._covariates, self._treatment, self._outcome, excluded)
+        codes = None
+        if self._clusters is not None:
+            codes = self._clusters.rank("dense").to_numpy().astype(np.int64) - 1
+        return Cohort(self._covariates, self._treatment, self._outcome, excluded, codes)

@@ -25,7 +25,14 @@ def summarise(reader: Reader, cohort: Cohort) -> str:
         found = f" (it holds {listed(others)})" if others else ""
         lines += [f"  {count:,} left out, {reason}{found}"] if count else []
 
-    analysed = [field for field in reader.fields if field.role not in (Role.CRITERION, Role.ID)]
+    if cohort.cluster is not None and kept:
+        sizes = np.bincount(cohort.cluster)
+        lines.append(
+            f"  {counted(len(sizes), 'cluster')}, of {sizes.min():,} to {sizes.max():,} rows"
+        )
+
+    roles = (Role.TREATMENT, Role.OUTCOME, Role.COVARIATE)
+    analysed = [field for field in reader.fields if field.role in roles]
     columns = [cohort.treatment, cohort.outcome, *cohort.covariates.T]
     width = max(len(field.name) for field in analysed)
     lines += ["", "The kept rows, in the study's labels and units:"]

@@ -10,10 +10,13 @@ class Cohort:
     """The rows that a study keeps, in any order.
 
     Covariates stand in the order of `Study.covariates`. A categorical one holds the index of its
-    level, a binary one 0 or 1, and NaN marks a gap.
+    level, a binary one 0 or 1, and NaN marks a missing value.
     """
 
     covariates: Array  # (rows, covariates), float64
     treatment: Array  # (rows,), 0.0 or 1.0
     outcome: Array  # (rows,), float64; 0.0 or 1.0 if binary
     excluded: tuple[int, ...]  # rows left out, for each of `Study.exclusion_reasons`
+    # (rows,), int64: each row's cluster, from 0 to K - 1 in the order of the clusters' labels, and
+    # so whatever the order of the rows. None if the plan names no cluster.
+    cluster: Array | None = None

@@ -46,6 +46,7 @@ class Study(Table):
     estimand: Literal["ate", "att"] = "ate"
     subgroups: tuple[Name, ...] = Field(default=(), max_length=limits.MAX_COVARIATES)
     id: Name | None = None
+    cluster: Name | None = None
     # How long an absent site is awaited.
     deadline_hours: Number = Field(default=72.0, gt=0, le=24 * 365)
     eligibility: dict[Name, Criterion] = Field(
@@ -82,6 +83,7 @@ class Study(Table):
 
     def _faults(self) -> Iterator[str]:
         yield from self._column_faults()
+        yield from self._probability_faults()
         yield from self._eligibility_faults()
         yield from self._subgroup_faults()
         yield from self._estimator_faults()
@@ -94,6 +96,7 @@ class Study(Table):
         uses = {"treatment.column": self.treatment.column, "outcome.column": self.outcome.column}
         uses |= {f"covariates.{printable(name)}": name for name in self.covariates}
         uses |= {"id": self.id} if self.id else {}
+        uses |= {"cluster": self.cluster} if self.cluster else {}
         for column in repeated(uses.values()):
             keys = " and ".join(key for key, name in uses.items() if fold(name) == fold(column))
             yield f"{keys}: the column {quoted(column)} can play only one part. Remove the other."
@@ -103,6 +106,18 @@ class Study(Table):
                 f"covariates: with their levels they make {width} columns, and the limit is "
                 f"{limits.MAX_ENCODED_COLUMNS}. Merge rare levels, or remove covariates."
             )
+
+    def _probability_faults(self) -> Iterator[str]:
+        stated = self.treatment.probability
+        if not isinstance(stated, dict) or not self.sites:
+            return
+        covered, sites = set(map(fold, stated)), set(map(fold, self.sites))
+        if absent := [site for site in self.sites if fold(site) not in covered]:
+            yield f"treatment.probability: there is none for {listed(absent)}. Give each site's."
+        for name in stated:
+            if fold(name) not in sites:
+                hint = did_you_mean(name, self.sites) or " Remove it, or add it to sites."
+                yield f"treatment.probability: {quoted(name)} is not one of the sites.{hint}"
 
     def _eligibility_faults(self) -> Iterator[str]:
         declared = {fold(name): covariate.levels for name, covariate in self.covariates.items()}
@@ -140,6 +155,16 @@ class Study(Table):
             yield f'{key}: this is for confounding = "latent". Remove it, or change confounding.'
 
     def _privacy_faults(self) -> Iterator[str]:
+        if self.privacy and self.cluster:
+            yield (
+                "cluster: [privacy] protects single rows, and its intervals take them to be "
+                "independent. Remove one or the other, or give one row for each cluster."
+            )
+        if self.privacy and isinstance(self.treatment.probability, dict):
+            yield (
+                "treatment.probability: [privacy] takes one probability for all sites. "
+                "Give a single number, or remove it so that the propensity is fitted."
+            )
         columns: dict[str, Covariate | Outcome] = {"outcome": self.outcome}
         columns |= {f"covariates.{printable(name)}": c for name, c in self.covariates.items()}
         for key, column in columns.items():

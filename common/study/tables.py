@@ -3,8 +3,16 @@
 from collections.abc import Iterator, Sequence
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    TypeAdapter,
+    field_validator,
+    model_validator,
+)
 
+from causalrff.common.errors import InputError
 from causalrff.common.names import fold, listed, quoted, repeated
 from causalrff.common.study import limits
 from causalrff.common.study.settings_file import Number, Settings, Whole, refuse
@@ -30,6 +38,10 @@ Name = Annotated[str, AfterValidator(check_name)]
 Label = Annotated[Name, BeforeValidator(_as_text)]
 Code = Annotated[str, BeforeValidator(_as_text)]  # a site's own label, which may be blank
 Bound = Annotated[Number, Field(ge=-limits.MAX_MAGNITUDE, le=limits.MAX_MAGNITUDE)]
+Probability = Annotated[Number, Field(gt=0, lt=1)]
+SiteProbabilities = Annotated[
+    dict[Label, Probability], Field(min_length=1, max_length=limits.MAX_SITES)
+]
 KernelName = Literal["gaussian", "matern32", "matern52", "laplacian"]
 
 
@@ -61,9 +73,30 @@ class Treatment(Table):
     column: Name
     treated: Label = "1"
     control: Label = "0"
-    probability: Number | None = Field(default=None, gt=0, lt=1)
+    probability: Probability | SiteProbabilities | None = None
+
+    @field_validator("probability", mode="before")
+    @classmethod
+    def _one_form(cls, given: object) -> object:
+        # Left to the union, one slip would be reported once for each of its forms.
+        form = SiteProbabilities if isinstance(given, dict) else Probability | None
+        return TypeAdapter(form).validate_python(given)
+
+    def probability_at(self, site: str) -> float | None:
+        """The stated probability of treatment at `site`, or None if the plan states none."""
+        if not isinstance(self.probability, dict):
+            return self.probability
+        for name, probability in self.probability.items():
+            if fold(name) == fold(site):
+                return probability
+        raise InputError(
+            f"treatment.probability has no entry for the site {quoted(site)}. "
+            f"Add one beside those for {listed(self.probability)}."
+        )
 
     def _faults(self) -> Iterator[str]:
+        if isinstance(self.probability, dict) and (twice := repeated(self.probability)):
+            yield f"probability has {listed(twice)} twice (letter case does not count). Keep one."
         if repeated([self.treated, self.control]):
             yield f"treated and control are both {quoted(self.treated)}. Give each arm's label."
 
