@@ -17,7 +17,7 @@ COPY . /tmp/project
 # The imports prove the installation, and leave byte code for just the modules that are used.
 RUN ${INSTALL} "/tmp/project${PRIVACY:+[privacy]}" \
     && /opt/causalrff/bin/python -c \
-    "import causalrff.api, causalrff.cli, causalrff.client.daemon, causalrff.server.service"
+    "import causalrff.api, causalrff.cli, causalrff.client.site.daemon, causalrff.server.service.serving"
 
 FROM ${BASE_IMAGE}
 # A volume mounted on either folder takes over its owner.

@@ -7,11 +7,11 @@ import numpy as np
 from causalrff.common.kernels.scaling import Scaling
 from causalrff.common.kernels.spectra import waves
 from causalrff.common.models.likelihoods import Loss, outcome_loss
-from causalrff.common.queries.rows import FOLDS
 from causalrff.common.records import Array, Record, expect, expect_shape
 from causalrff.common.study.plan import Study
 
 LEARNED_FREQUENCIES = 12  # for the baseline, and as many for the effect
+FOLDS = 5
 DRAWS = 32
 
 # A head's weights have one column for each of these fits, which share their rounds.

@@ -7,6 +7,7 @@ import numpy as np
 from causalrff.common.models.heads import (
     DRAW_COLUMNS,
     DRAWS,
+    FOLDS,
     LOOSE_FOLDS,
     OUTCOME_COLUMNS,
     PLAIN_FOLDS,
@@ -14,7 +15,7 @@ from causalrff.common.models.heads import (
     Heads,
 )
 from causalrff.common.models.likelihoods import GaussianLoss, treatment_loss
-from causalrff.common.queries.rows import FOLDS, Rows
+from causalrff.common.queries.rows import Rows
 from causalrff.common.records import Array
 
 # Half a million rows, taken at random, fix a propensity well enough and fit in the cache.

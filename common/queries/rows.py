@@ -9,11 +9,11 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
+from causalrff.common.models.heads import FOLDS
 from causalrff.common.records import Array
 from causalrff.common.study.cohort import Cohort
 from causalrff.common.study.plan import Study
 
-FOLDS = 5
 CHUNK_ROWS = 2048
 DEFAULT_CACHE_BYTES = 1 << 30
 

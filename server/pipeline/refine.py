@@ -11,9 +11,8 @@ import numpy as np
 from scipy.optimize import minimize
 
 from causalrff.common.kernels.evidence import VARIANCES
-from causalrff.common.models.heads import LEARNED_FREQUENCIES
+from causalrff.common.models.heads import FOLDS, LEARNED_FREQUENCIES
 from causalrff.common.queries.refine import REFINE, REFINING_ROWS, RefineRequest
-from causalrff.common.queries.rows import FOLDS
 from causalrff.common.records import Array, Record
 from causalrff.server.pipeline.describe import Description
 from causalrff.server.pipeline.session import Session

@@ -3,7 +3,7 @@ import pytest
 
 from causalrff.client.site import noise
 from causalrff.common.privacy.exact import UNIT
-from tests.server.service.conftest import cli, network  # noqa: F401
+from tests.server.service.conftest import network  # noqa: F401
 
 
 @pytest.fixture

@@ -1,9 +1,7 @@
 import logging
-import sys
 
 import pytest
 
-from causalrff.cli import main
 from causalrff.client.site import stream
 from causalrff.client.transport import dialling
 from causalrff.server.service import run
@@ -32,19 +30,3 @@ def hold(network, monkeypatch):
 def logged(caplog):
     """Whether the services have logged these words, in any field."""
     return lambda words: any(words in str(vars(record)) for record in list(caplog.records))
-
-
-@pytest.fixture
-def cli(monkeypatch, capsys):
-    """Runs a command in this process, checks its exit status, and gives all that it printed."""
-
-    def command(*arguments, status=0):
-        capsys.readouterr()
-        monkeypatch.setattr(sys, "argv", ["causalrff", *map(str, arguments)])
-        with pytest.raises(SystemExit) as leaving:
-            main()
-        printed = "".join(capsys.readouterr())
-        assert (leaving.value.code or 0) == status, printed
-        return printed
-
-    return command

@@ -252,7 +252,7 @@ def test_a_patient_s_value_in_a_bad_file_stays_at_the_site(network, caplog, cli)
 def assert_stays_at_the_site(network, caplog, cli, value):
     assert value not in cli("study", "status", "--identity", network.root / "ana")
     assert value not in cli("coordinator", "status", network.folder.path)
-    tellers = {r.pathname.split("/")[-2] for r in list(caplog.records) if value in str(vars(r))}
+    tellers = {r.pathname.split("/")[-3] for r in list(caplog.records) if value in str(vars(r))}
     assert tellers == {"client"}
     # By another process, since closing a database's file here would drop the service's locks.
     found = subprocess.run(["grep", "-rl", value, network.folder.path], capture_output=True)
