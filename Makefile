@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest -q
 
-.PHONY: demo test test-slow test-peers lint lock benchmarks speed
+.PHONY: demo test test-slow test-peers test-lowest lint lock benchmarks speed
 
 demo: .venv/runtime
 	$(BIN)/causalrff demo --out out/demo
@@ -15,6 +15,20 @@ test-slow: .venv/dev
 
 test-peers: .venv/peers
 	$(PYTEST) -m peers
+
+# Installs exactly the floors of pyproject.toml. The two studies after the demo use what it does
+# not: a workbook, a code page and OpenDP.
+LOWEST := out/lowest
+test-lowest:
+	$(PYTHON) -m venv --clear $(LOWEST)
+	grep -oE '"[A-Za-z0-9_-]+>=[0-9.]+' pyproject.toml | sed 's/"//; s/>=/==/' > $(LOWEST)/floors.txt
+	$(LOWEST)/bin/pip install --quiet --no-compile -c $(LOWEST)/floors.txt '.[privacy]'
+	$(LOWEST)/bin/causalrff demo --out $(LOWEST)/demo
+	$(LOWEST)/bin/causalrff simulate examples/tutorial/study.toml --out $(LOWEST)/tutorial \
+		--site south=examples/tutorial/south.csv --mapping south=examples/tutorial/south.toml \
+		--site east=examples/tutorial/east.xlsx --mapping east=examples/tutorial/east.toml
+	$(LOWEST)/bin/causalrff simulate tests/released/format1/studies/private.toml \
+		--site north=tests/released/format1/data/north.csv --out $(LOWEST)/private
 
 lint: .venv/dev
 	$(BIN)/ruff check .

@@ -7,7 +7,7 @@ from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives import hashes
 from cryptography.x509.oid import NameOID
 
-from causalrff.common.errors import InputError
+from causalrff.common.errors import InputError, writing
 from causalrff.common.names import quoted
 from causalrff.common.storage import keys
 from causalrff.common.storage.durable import write_private
@@ -59,7 +59,8 @@ def make_request(folder: Path, invite: keys.Invite) -> Path:
     request = x509.CertificateSigningRequestBuilder(x509.Name(subject)).sign(key, hashes.SHA256())
     write_private(key_file, keys.key_pem(key))
     write_private(folder / "request.json", membership.model_dump_json(indent=2).encode())
-    (folder / "request.csr").write_bytes(request.public_bytes(keys.PEM))
+    with writing(folder / "request.csr"):
+        (folder / "request.csr").write_bytes(request.public_bytes(keys.PEM))
     return folder / "request.csr"
 
 

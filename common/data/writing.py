@@ -1,5 +1,6 @@
 """Writing a table's own columns, followed by new ones."""
 
+import io
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -63,7 +64,10 @@ def _distinct(header: Sequence[str]) -> list[str]:
 def _write(batches: Iterable[pl.DataFrame], path: Path, separator: str | None) -> None:
     with path.open("wb") as file:
         if separator is None:
-            pl.concat(batches, how="vertical_relaxed").write_parquet(file)
+            # Through memory, because polars turns a failed write into an error of its own.
+            packed = io.BytesIO()
+            pl.concat(batches, how="vertical_relaxed").write_parquet(packed)
+            file.write(packed.getbuffer())
             return
         for number, batch in enumerate(batches):
             safe = pl.DataFrame(map(plain, batch))

@@ -10,23 +10,24 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from causalrff.common.errors import InputError, RunError
+from causalrff.common.errors import InputError, RunError, writing
 
 FORMAT = 1
 
 
 def write_private(path: Path, data: bytes) -> None:
-    """Replace a file in one step. Only its owner can read it, from the moment that it exists."""
-    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
-    try:
-        with os.fdopen(descriptor, "wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(descriptor)
-        Path(draft).replace(path)
-        _sync_names(path.parent)
-    finally:
-        Path(draft).unlink(missing_ok=True)
+    """Replace the file `path` by `data` in one step. Only its owner can ever read it."""
+    with writing(path):
+        descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
+        try:
+            with os.fdopen(descriptor, "wb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(descriptor)
+            Path(draft).replace(path)
+            sync_names(path.parent)
+        finally:
+            Path(draft).unlink(missing_ok=True)
 
 
 @contextmanager
@@ -34,18 +35,25 @@ def whole_folder(path: Path) -> Iterator[Path]:
     """Gives a draft to fill with files. It becomes `path` once all of them are on the disk."""
     draft = path.with_name(f".{path.name}.draft")
     shutil.rmtree(draft, ignore_errors=True)
-    draft.mkdir(parents=True)
-    yield draft
-    for file in draft.iterdir():
+    with writing(path):
+        draft.mkdir(parents=True)
+        yield draft
+        sync_files(draft)
+        draft.rename(path)
+        sync_names(path.parent)
+
+
+def sync_files(folder: Path) -> None:
+    """Wait until the files in `folder`, and their names, are on the disk."""
+    for file in folder.iterdir():
         with file.open("r+b") as opened:
             os.fsync(opened.fileno())
-    _sync_names(draft)
-    draft.rename(path)
-    _sync_names(path.parent)
+    sync_names(folder)
 
 
-def _sync_names(folder: Path) -> None:
-    """Until this, a power cut can undo a rename. Windows cannot open a folder to do it."""
+def sync_names(folder: Path) -> None:
+    """Wait until the names in `folder` are on the disk, so that no power cut undoes a rename."""
+    # Windows cannot open a folder.
     if os.name == "posix":
         descriptor = os.open(folder, os.O_RDONLY)
         try:

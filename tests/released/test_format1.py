@@ -2,25 +2,27 @@
 
 import csv
 import json
-import shutil
-import socket
 import subprocess
 import sys
-import time
-from contextlib import ExitStack, contextmanager
-from pathlib import Path
+from contextlib import ExitStack
 
 import numpy as np
 import pytest
 
 import causalrff
 from causalrff.common.study.plan import read_study
+from tests.released.folders import (
+    FACTS,
+    FINISHED,
+    RELEASED,
+    SITES,
+    UNFINISHED,
+    copy_federation,
+    running,
+    serving,
+)
 
-RELEASED = Path(__file__).parent / "format1"
-FACTS = json.loads((RELEASED / "facts.json").read_text())
-FINISHED, UNFINISHED = FACTS["runs"]["finished"], FACTS["runs"]["unfinished"]
 STUDIES = ["continuous", "binary", "latent", "private", "private-latent"]
-SITES = ["north", "south"]
 PATIENTS = RELEASED / "data/patients.csv"
 PREDICTED = ["effect", "effect_low", "effect_high", "outcome_control", "outcome_treated"]
 # Some features are computed in single precision, which rounds differently on other processors.
@@ -101,31 +103,7 @@ def test_a_model_predicts_the_same(name, site, cli, tmp_path):
 
 @pytest.fixture
 def federation(tmp_path):
-    """A copy of the folders on a free port, with the modes that git does not keep."""
-    root = tmp_path / "federation"
-    shutil.copytree(RELEASED / "data", tmp_path / "data")
-    shutil.copytree(RELEASED / "federation", root)
-    for path in root.rglob("*"):
-        path.chmod(0o700 if path.is_dir() else 0o600)
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    for member in ("lead", *SITES):
-        path = root / member / "identity.json"
-        written = read_json(path)
-        path.write_text(json.dumps(written | {"port": port}))
-    settings = root / "hub/coordinator.toml"
-    settings.write_text(settings.read_text().replace(str(written["port"]), str(port)))
-    return root
-
-
-@contextmanager
-def running(*words):
-    with subprocess.Popen([sys.executable, "-m", "causalrff", *map(str, words)]) as process:
-        try:
-            yield process
-        finally:
-            process.terminate()
+    return copy_federation(tmp_path)
 
 
 def test_a_coordinator_knows_its_members_and_its_unfinished_run(federation, cli):
@@ -161,12 +139,9 @@ def test_a_federation_serves_its_finished_run_and_ends_the_other_with_no_new_app
 ):
     lead = "--identity", federation / "lead"
     with ExitStack() as stack:
-        serve = "coordinator", "serve", federation / "hub", "--metrics", "127.0.0.1:0"
-        processes = [stack.enter_context(running(*serve))]
-        processes += [stack.enter_context(running("site", "run", federation / s)) for s in SITES]
-        while "serving on" not in cli("coordinator", "status", federation / "hub"):
-            assert all(process.poll() is None for process in processes)
-            time.sleep(0.1)
+        stack.enter_context(serving(federation))
+        for site in SITES:
+            stack.enter_context(running("site", "run", federation / site))
         cli("study", "results", FINISHED, *lead, "--out", tmp_path / "finished")
         watch = [sys.executable, "-m", "causalrff", "study", "watch", UNFINISHED, *lead]
         subprocess.run(watch, check=True, timeout=120)

@@ -3,7 +3,6 @@
 import csv
 import json
 import re
-import shutil
 import subprocess
 from dataclasses import replace
 from html.parser import HTMLParser
@@ -131,7 +130,6 @@ def test_names_stay_text_in_the_tables(hostile):
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")
 def test_a_browser_finds_the_plots_and_no_script(hostile, tmp_path):
     command = ["chromium", "--headless", "--no-sandbox", "--disable-background-networking"]
     command += [f"--user-data-dir={tmp_path}", "--dump-dom", (hostile / "report.html").as_uri()]

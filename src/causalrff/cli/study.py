@@ -131,10 +131,11 @@ def results(
     run = _or_latest(analyst, run)
     raise_unless_finished(analyst.status(run))
     found, model = analyst.results(run)
-    print_summary(found)
+    # Saved before anything is printed, since a closed pipe ends the command.
     if out:
         write_folder(found, model, out)
         _tell(f"The results are in {out}; start with {out / PAGE}.")
+    print_summary(found)
 
 
 @app.command()

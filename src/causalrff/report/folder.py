@@ -4,65 +4,76 @@ from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
-from causalrff.common.errors import InputError
+from causalrff.common.errors import InputError, writing
 from causalrff.common.names import listed, printable
 from causalrff.common.results import FORMAT, Results
 from causalrff.common.results.model import Model
+from causalrff.common.storage.replacing import current_file, finish_replacing, replace_files
 from causalrff.report.page import render_page
-from causalrff.report.tables import TABLES, render_tables
+from causalrff.report.tables import TABLES, render_tables, table_names
 
 RESULTS, MODEL, PAGE = "results.json", "model.npz", "report.html"
+_MEND = "Give the folder that a study's results were saved in."
 
 
-class _Version(BaseModel):
+class _ResultsVersion(BaseModel):
     format: int
 
 
-def check_folder(folder: Path) -> None:
-    """Earlier results may be replaced, but not somebody's data that has a table's name."""
-    taken = [name for name in TABLES if (folder / name).exists()]
-    if taken and not (folder / RESULTS).exists():
+def check_folder(folder: Path) -> set[str]:
+    """The files of earlier results in `folder`, which new ones may replace.
+
+    Raises `InputError` if any other file there has a name that results use.
+    """
+    finish_replacing(folder)
+    present = [name for name in (RESULTS, MODEL, PAGE, *TABLES) if (folder / name).exists()]
+    try:
+        written = {RESULTS, MODEL, PAGE, *table_names(_read_results(folder / RESULTS))}
+    except InputError:
+        written = set()
+    earlier = {name for name in written if (folder / name).is_file()}
+    if others := [name for name in present if name not in earlier]:
         raise InputError(
-            f"{folder} already has {listed(taken)}, which the results would replace. "
-            "Choose another folder."
+            f"{folder} already has {listed(others)}, which the results would replace, and which "
+            "no earlier results there account for. Choose another folder, or move them."
         )
+    return earlier
 
 
 def write_folder(results: Results, model: Model, folder: Path) -> None:
-    check_folder(folder)
+    """Save `results` and `model` in `folder`, replacing earlier results whole or not at all."""
+    earlier = check_folder(folder)
+    texts = {RESULTS: results.model_dump_json(indent=1), PAGE: render_page(results)}
+    files = {name: text.encode() for name, text in (texts | render_tables(results)).items()}
     try:
-        folder.mkdir(parents=True, exist_ok=True)
+        with writing(folder):
+            folder.mkdir(parents=True, exist_ok=True)
     except (FileExistsError, NotADirectoryError):
         raise InputError(f"{folder} is a file, or lies inside one. Give a folder.") from None
-    # These two go first, since all the rest can be made from them.
-    (folder / RESULTS).write_text(results.model_dump_json(indent=1), "utf-8")
-    (folder / MODEL).write_bytes(model.to_bytes())
-    (folder / PAGE).write_text(render_page(results), "utf-8")
-    tables = render_tables(results)
-    for name in TABLES:
-        if name in tables:
-            (folder / name).write_text(tables[name], "utf-8", newline="")
-        else:
-            (folder / name).unlink(missing_ok=True)
+    replace_files(folder, files | {MODEL: model.to_bytes()}, earlier)
 
 
 def read_folder(folder: Path) -> tuple[Results, Model]:
-    path, mend = folder / RESULTS, "Give the folder that a study's results were saved in."
+    """The results and the model that `write_folder` saved in `folder`."""
+    results_file, model_file = current_file(folder, RESULTS), current_file(folder, MODEL)
+    results, model = _read_results(results_file), Model.read(model_file)
+    if model.study.plan_hash != results.study.plan_hash:
+        raise InputError(f"{results_file} and {model_file} are from different studies. {_MEND}")
+    return results, model
+
+
+def _read_results(path: Path) -> Results:
     try:
         text = path.read_text("utf-8-sig", errors="replace")
-        if (version := _Version.model_validate_json(text).format) != FORMAT:
+        if (version := _ResultsVersion.model_validate_json(text).format) != FORMAT:
             raise InputError(
                 f"{path} has format {version}, and this release reads format {FORMAT}. "
                 "Upgrade causalrff."
             )
-        results = Results.model_validate_json(text)
+        return Results.model_validate_json(text)
     except OSError as error:
-        raise InputError(f"{path}: {error.strerror}. {mend}") from None
+        raise InputError(f"{path}: {error.strerror}. {_MEND}") from None
     except ValidationError as error:
         fault = error.errors()[0]
         cause = printable(": ".join([*map(str, fault["loc"]), fault["msg"]]))
-        raise InputError(f"{path} is not a study's results ({cause}). {mend}") from None
-    model = Model.read(folder / MODEL)
-    if model.study.plan_hash != results.study.plan_hash:
-        raise InputError(f"{path} and {folder / MODEL} are from different studies. {mend}")
-    return results, model
+        raise InputError(f"{path} is not a study's results ({cause}). {_MEND}") from None

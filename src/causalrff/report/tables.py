@@ -14,9 +14,13 @@ Row = Mapping[str, Any]
 
 
 def render_tables(results: Results) -> dict[str, str]:
-    """Each file's name and text. A table with no rows has no file."""
-    found = {name: list(table(results)) for name, table in TABLES.items()}
-    return {name: _text(rows) for name, rows in found.items() if rows}
+    """The name and text of each CSV file for `results`."""
+    return {name: _text(list(TABLES[name](results))) for name in table_names(results)}
+
+
+def table_names(results: Results) -> list[str]:
+    """The names of the CSV files for `results`. A table with no rows has no file."""
+    return [name for name, table in TABLES.items() if any(table(results))]
 
 
 def _text(rows: list[Row]) -> str:

@@ -11,6 +11,7 @@ from pathlib import Path
 from causalrff.client.site.folder import SiteFolder
 from causalrff.client.site.policy import Policy
 from causalrff.client.transport import identity
+from causalrff.common.storage.durable import write_private
 from causalrff.common.storage.keys import Role
 from causalrff.server.pki.authority import Authority
 from causalrff.server.service.folder import CoordinatorFolder
@@ -33,11 +34,11 @@ def set_up_site(folder: Path, data: Path, mapping: Path | None, policy: Policy, 
     site = SiteFolder.create(folder, data, mapping_template="")
     site.database.close()
     if mapping:
-        site.mapping_file.write_bytes(mapping.read_bytes())
+        write_private(site.mapping_file, mapping.read_bytes())
     rules = policy.model_dump(exclude_none=True) | {"approval": "automatic"}
-    site.policy_file.write_text("".join(f"{k} = {json.dumps(v)}\n" for k, v in rules.items()))
-    with (folder / "site.toml").open("a") as settings:
-        settings.write(f"cache_mib = {mib}\n")
+    lines = [f"{key} = {json.dumps(value)}\n" for key, value in rules.items()]
+    write_private(site.policy_file, "".join(lines).encode())
+    write_private(site.settings_file, site.settings_file.read_bytes() + b"cache_mib = %d\n" % mib)
 
 
 @contextmanager

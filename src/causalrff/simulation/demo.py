@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from causalrff.common.errors import writing
 from causalrff.common.models.likelihoods import sigmoid
 from causalrff.common.records import Array
 from causalrff.common.results import Estimate, Results
@@ -77,8 +78,10 @@ def write_demo_files(folder: Path) -> tuple[Path, dict[str, Path]]:
     files = {name: folder / f"{name}.csv" for name in HOSPITALS}
     for name, hospital in HOSPITALS.items():
         table = hospital.patients(random).round(1)
-        np.savetxt(files[name], table, "%g", ",", header=header, comments="")
-    (folder / "study.toml").write_text(STUDY, "utf-8")
+        with writing(files[name]):
+            np.savetxt(files[name], table, "%g", ",", header=header, comments="")
+    with writing(folder / "study.toml"):
+        (folder / "study.toml").write_text(STUDY, "utf-8")
     return folder / "study.toml", files
 
 
