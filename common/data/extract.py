@@ -1,5 +1,6 @@
 """Copying the study's columns of a checked table into a file that reads the same."""
 
+import io
 from pathlib import Path
 
 import polars as pl
@@ -8,6 +9,7 @@ from causalrff.common.data.faults import PatientRows
 from causalrff.common.data.frames import NUMBERS_CHECKED
 from causalrff.common.data.reader import Reader
 from causalrff.common.data.table import LINE
+from causalrff.common.errors import writing
 
 
 def read_cells(reader: Reader) -> pl.DataFrame:
@@ -21,7 +23,10 @@ def write_cells(cells: pl.DataFrame, reader: Reader, path: Path) -> None:
     # With its line, a patient whose cells are all gaps is not taken for an empty row. The name is
     # one that no study can ask for.
     columns["\n"] = cells[LINE]
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("wb") as file:
-        # One site's rows alone may not show which mark is the decimal one.
-        pl.DataFrame(columns).write_parquet(file, metadata={NUMBERS_CHECKED: "1"})
+    # Through memory, because polars turns a failed write into an error of its own.
+    packed = io.BytesIO()
+    # One site's rows alone may not show which mark is the decimal one.
+    pl.DataFrame(columns).write_parquet(packed, metadata={NUMBERS_CHECKED: "1"})
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(packed.getbuffer())

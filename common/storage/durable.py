@@ -90,16 +90,17 @@ class Database:
                 )
 
     def rows(self, statement: str, *values: object) -> list[Any]:
-        """Run one statement. Outside a transaction it commits by itself."""
+        """The rows of one `statement`, given its `values`. Outside a transaction it commits."""
         with self._guard():
             return self._connection.execute(statement, values).fetchall()
 
     def row(self, statement: str, *values: object) -> Any:
-        """The first row, or None."""
+        """The first row of `statement`, given its `values`, or None."""
         return next(iter(self.rows(statement, *values)), None)
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
+        """The block's statements commit together or not at all. An inner block joins the outer."""
         with self._guard():
             if self._connection.in_transaction:
                 yield
@@ -109,6 +110,7 @@ class Database:
                 yield
 
     def close(self) -> None:
+        """Close the connection."""
         with self._guard():
             self._connection.close()
 
@@ -123,7 +125,10 @@ class Database:
 
 @contextmanager
 def sole_use(lock: Path, otherwise: str, patience: float = 1.0) -> Iterator[None]:
-    """Hold a lock that dies with the process. SQLite's is the same on every platform."""
+    """Hold the file `lock` for the block. The lock dies with the process.
+
+    If another process still holds it after `patience` seconds, raises `RunError(otherwise)`.
+    """
     with closing(sqlite3.connect(lock, timeout=patience)) as connection:
         try:
             connection.executescript("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE")

@@ -35,10 +35,13 @@ class Membership(Settings):
 
     @property
     def address(self) -> str:
+        """The coordinator's address, as gRPC takes it."""
         return join_address(self.host, self.port)
 
 
 class Invite(Settings):
+    """What the operator sends a new member, so that it can ask for one certificate."""
+
     format: Literal[1] = 1
     id: str = Field(pattern="^[0-9a-f]{16}$")
     secret: str
@@ -46,19 +49,23 @@ class Invite(Settings):
 
 
 def join_address(host: str, port: int) -> str:
+    """`host` and `port` as one address, with an IPv6 host in brackets."""
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
 def new_key() -> Key:
+    """A new private key."""
     # gRPC's TLS library accepts P-256, but neither Ed25519 nor P-521.
     return ec.generate_private_key(ec.SECP256R1())
 
 
 def key_pem(key: Key) -> bytes:
+    """The private `key` as unencrypted PEM."""
     return key.private_bytes(PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
 
 
 def read_key(path: Path) -> Key:
+    """The private key in the PEM file `path`."""
     try:
         key = serialization.load_pem_private_key(read_small(path), password=None)
     except (ValueError, TypeError):
@@ -69,6 +76,7 @@ def read_key(path: Path) -> Key:
 
 
 def read_certificate(path: Path) -> x509.Certificate:
+    """The first certificate in the PEM file `path`."""
     try:
         return x509.load_pem_x509_certificate(read_small(path))
     except ValueError:
@@ -78,7 +86,7 @@ def read_certificate(path: Path) -> x509.Certificate:
 
 
 def read_small(path: Path) -> bytes:
-    """The start of a file that, if it is the right one, is far shorter than that."""
+    """The first 64 KiB of `path`, which is far more than any key, certificate or invite."""
     try:
         with path.open("rb") as file:
             return file.read(2**16)
@@ -87,6 +95,7 @@ def read_small(path: Path) -> bytes:
 
 
 def read_json(path: Path, kind: type[ModelT], what: str) -> ModelT:
+    """The JSON file `path` as a `kind`. An error says that it is not `what`."""
     try:
         return kind.model_validate_json(read_small(path))
     except ValidationError as error:
@@ -96,11 +105,15 @@ def read_json(path: Path, kind: type[ModelT], what: str) -> ModelT:
 
 
 def fingerprint(certificate: x509.Certificate) -> str:
+    """The SHA-256 of `certificate`, in hexadecimal."""
     return certificate.fingerprint(hashes.SHA256()).hex()
 
 
 def proof_of_invite(secret: str, key: ec.EllipticCurvePublicKey) -> str:
-    """Binds an invite to one key, so that a request seen in transit is of no use with another."""
+    """Proof that the holder of `key` knows an invite's `secret`.
+
+    It is bound to that key, so a request seen in transit is of no use with another.
+    """
     point = key.public_bytes(
         serialization.Encoding.X962, serialization.PublicFormat.CompressedPoint
     )
@@ -108,10 +121,15 @@ def proof_of_invite(secret: str, key: ec.EllipticCurvePublicKey) -> str:
 
 
 def expiry(certificate: x509.Certificate) -> float:
+    """When `certificate` expires, in seconds since the epoch."""
     return certificate.not_valid_after_utc.timestamp()
 
 
 def expiry_warning(whose: str, expires: float, mend: str) -> str | None:
+    """A warning if a certificate `expires` soon or has done so, and otherwise None.
+
+    `whose` names its holder ("the coordinator's"), and `mend` says how to renew it.
+    """
     left = expires - time.time()
     if left > WARNING_DAYS * DAY:
         return None

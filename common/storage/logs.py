@@ -26,6 +26,7 @@ class _JsonLines(logging.Formatter):
 
 
 def log_to_stderr() -> None:
+    """Send the services' log to standard error."""
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(_JsonLines())
     logging.getLogger().addHandler(handler)
@@ -33,5 +34,5 @@ def log_to_stderr() -> None:
 
 
 def moment(seconds: float) -> str:
-    """A time as people read it."""
+    """A time in `seconds` since the epoch, as people read it."""
     return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%d %H:%M UTC")

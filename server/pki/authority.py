@@ -16,12 +16,15 @@ CERTIFICATE_DAYS = 365
 
 
 class Authority:
+    """A private `key` and its self-signed `certificate`, which every member trusts."""
+
     def __init__(self, key: Key, certificate: x509.Certificate) -> None:
         self.key = key
         self.certificate = certificate
 
     @classmethod
     def create(cls) -> "Authority":
+        """A new authority, with a new key."""
         key = new_key()
         name = _subject(f"CausalRFF {secrets.token_hex(4)}", "authority")
         draft = _draft(name, key.public_key(), AUTHORITY_DAYS, signs_others=True).issuer_name(name)
@@ -30,6 +33,7 @@ class Authority:
     def certify_coordinator(
         self, host: str, key: EllipticCurvePublicKey, days: float = CERTIFICATE_DAYS
     ) -> x509.Certificate:
+        """A certificate, good for `days`, with which the holder of `key` can serve at `host`."""
         try:
             name: x509.GeneralName = x509.IPAddress(ipaddress.ip_address(host))
         except ValueError:
@@ -41,7 +45,10 @@ class Authority:
     def certify_member(
         self, name: str, role: Role, key: EllipticCurvePublicKey, days: float = CERTIFICATE_DAYS
     ) -> x509.Certificate:
-        """Good for dialling out only, so that no member can pass for the coordinator."""
+        """A certificate, good for `days`, for the member with this `name`, `role` and `key`.
+
+        It is for dialling out only, so that no member can pass for the coordinator.
+        """
         draft = _draft(_subject(name, role), key, days, signs_others=False)
         return self._sign(draft, ExtendedKeyUsageOID.CLIENT_AUTH)
 

@@ -39,17 +39,20 @@ class Member:
 
     @property
     def fault(self) -> str | None:
+        """Why the certificate no longer admits its holder, or None if it does."""
         if self.revoked:
             return "revoked"
         return "expired" if self.expires < time.time() else None
 
 
 class Members:
+    """The invites and certificates in a coordinator's `database`."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
     def invite(self, name: str, role: keys.Role) -> tuple[str, str]:
-        """A new invite's id and secret. Inviting a member again is how it renews."""
+        """The id and secret of a new invite for `name` in `role`. A second one renews a member."""
         if not (0 < len(name) <= MAX_NAME_LENGTH and name == tidy(name)):
             raise InputError(
                 f"{quoted(name)} cannot be a name: use 1 to {MAX_NAME_LENGTH} characters, "
@@ -72,7 +75,10 @@ class Members:
     def enrol(
         self, request: bytes, authority: Authority, days: float = CERTIFICATE_DAYS
     ) -> tuple[Member, x509.Certificate]:
-        """Spend the invite that a request matches. Only the key is taken from the request."""
+        """Spend the invite that `request` matches, and have `authority` certify it for `days`.
+
+        Only the key is taken from the request. The name and the role come from the invite.
+        """
         id_, proof, key = _read_request(request)
         with self._database.transaction():
             invite = self._database.row("SELECT * FROM invites WHERE id = ?", id_)
@@ -93,7 +99,7 @@ class Members:
         return Member(*row, revoked=False), certificate
 
     def revoke(self, name: str) -> None:
-        """Void every certificate and invite in this name."""
+        """Void every certificate and invite of the member called `name`."""
         known = [row["name"] for row in self._database.rows("SELECT name FROM invites")]
         if name not in known:
             raise InputError(f"no member is called {quoted(name)}.{did_you_mean(name, known)}")
@@ -102,6 +108,7 @@ class Members:
             self._database.rows("UPDATE invites SET spent = 1 WHERE name = ?", name)
 
     def holder(self, fingerprint: str) -> Member | None:
+        """The member whose certificate has this `fingerprint`, or None if it is unknown."""
         row = self._database.row("SELECT * FROM certificates WHERE fingerprint = ?", fingerprint)
         return Member(*row) if row else None
 

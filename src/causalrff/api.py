@@ -43,14 +43,21 @@ class Result:
 
     @property
     def site_effects(self) -> dict[str, dict[str, Estimate]]:
+        """The same three effects at each site, by the name of the site."""
         return self.results.site_effects
 
     @property
     def warnings(self) -> list[Caution]:
+        """What to know before trusting the effects. Each has a `code` and a `message`."""
         return self.results.warnings
 
     def save(self, folder: Path | str) -> None:
-        """Write results.json, model.npz, report.html, and the report's tables as CSV."""
+        """Write results.json, model.npz, report.html and the report's tables into `folder`.
+
+        Earlier results there are replaced whole or not at all, and other files are left alone.
+        Raises `InputError` if one of those has a name that results use, and `OSError` if the folder
+        cannot be written.
+        """
         write_folder(self.results, self.model, Path(folder))
 
     def __repr__(self) -> str:
@@ -58,7 +65,10 @@ class Result:
 
 
 def load(folder: Path | str) -> Result:
-    """Read what `Result.save`, or a command's `--out`, wrote."""
+    """Read the result that `Result.save`, or a command's `--out`, wrote in `folder`.
+
+    Raises `InputError` if the folder has none, or a damaged one.
+    """
     return Result(*read_folder(Path(folder)))
 
 
@@ -70,7 +80,16 @@ def simulate(
     transport: Transport = "memory",
     policy: Path | str | None = None,
 ) -> Result:
-    """Run a study file on this machine, with a path or a pandas or polars frame for each site."""
+    """Run the study file `study` on this machine, playing every site and the coordinator.
+
+    `sites` gives each site's rows by its name, as a path or a pandas or polars frame. `mappings`
+    gives the path of a mapping file for any site that needs one. With `transport="grpc"`, real
+    daemons and a coordinator run on loopback, and give the same result. `policy` is the path of a
+    policy file for every site to apply.
+
+    Raises `InputError` for a fault in a file or an argument, and `RunError` if the study cannot
+    finish.
+    """
     if not isinstance(study, str | PathLike):
         raise InputError("the study must be the path of a study file. Write it as TOML first.")
     sources = Sources.of_sites(sites, mappings)
@@ -84,6 +103,10 @@ def run_simulation(
     policy: Path | str | None,
     progress: Progress,
 ) -> Result:
+    """`simulate` for the commands, which have their own `sources` of rows and show `progress`.
+
+    `study`, `transport` and `policy` are as for `simulate`.
+    """
     if transport == "memory":
         from causalrff.simulation.memory import run
     elif transport == "grpc":

@@ -22,6 +22,7 @@ class _PlanHistory:
     sizes: Counter[tuple[str, str]] = field(default_factory=Counter)
 
     def add(self, entry: Entry) -> None:
+        """Count or note one `entry` of the log."""
         key = entry.run, entry.subject
         if entry.event == "replied":
             self.replies[key] += 1
@@ -33,6 +34,7 @@ class _PlanHistory:
             self.events.append(f"{moment(entry.time)}  {what}")
 
     def lines(self) -> list[str]:
+        """The plan's events, and a table of what was sent for it."""
         rows = [
             (*key, count, self.repeats[key], f"{self.sizes[key]:,}")
             for key, count in self.replies.items()
@@ -42,6 +44,7 @@ class _PlanHistory:
 
 
 def summarise(site: SiteFolder) -> str:
+    """Verify the audit log of `site`, and say what left for each plan and at what cost."""
     histories: defaultdict[str, _PlanHistory] = defaultdict(_PlanHistory)
     last = None
     for last in site.audit.verified():
@@ -65,6 +68,7 @@ def summarise(site: SiteFolder) -> str:
 
 
 def entry_json(entry: Entry) -> str:
+    """One `entry` as a line of JSON, with the reply's numbers written out."""
     numbers = {name: array.tolist() for name, array in from_bytes(entry.reply).items()}
     time = datetime.fromtimestamp(entry.time, UTC).isoformat(timespec="seconds")
     return json.dumps(vars(entry) | {"time": time, "reply": numbers})

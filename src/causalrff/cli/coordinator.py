@@ -18,7 +18,7 @@ Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The coordinator's f
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The site's or analyst's name.")]
 
 
-class Role(StrEnum):
+class RoleChoice(StrEnum):
     site = "site"
     analyst = "analyst"
 
@@ -124,7 +124,7 @@ def status(folder: Folder) -> None:
 def invite(
     folder: Folder,
     name: Name,
-    role: Annotated[Role, typer.Option(help="What it may do.")],
+    role: Annotated[RoleChoice, typer.Option(help="What it may do.")],
     out: Annotated[Path, typer.Option(metavar="INVITE", help="The file to write.")],
 ) -> None:
     """Write an invite that can be used once. Invite a member again to renew it."""
@@ -132,7 +132,7 @@ def invite(
 
     opened = _open(folder)
     with opened.database.transaction():
-        made = opened.invite(name, "site" if role is Role.site else "analyst")
+        made = opened.invite(name, "site" if role is RoleChoice.site else "analyst")
         _write(folder, out, made.model_dump_json(indent=2).encode(), 0o600)
     print(f"Wrote {out}. Send it to {quoted(name)} privately; it lasts {INVITE_DAYS} days.")
 

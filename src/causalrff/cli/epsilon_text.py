@@ -8,6 +8,10 @@ from causalrff.report.wording import Units
 
 
 def cost_table(results: Results, rehearsed: Sequence[tuple[float | None, Estimate]]) -> str:
+    """A line for each ε and estimate in `rehearsed`, in the units of `results`.
+
+    The first is the estimate without privacy, against which the widths are given.
+    """
     units, plain = Units.of(results, percent=False), rehearsed[0][1].std_error
     rows = [
         (

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def show_progress() -> Iterator[Callable[[str, int], None]]:
+    """Gives a function to call with the current stage and the count of rounds so far."""
     from rich.console import Console
     from rich.text import Text
 

@@ -9,11 +9,13 @@ from causalrff.proto.v1 import causalrff_pb2 as wire
 
 
 def state_word(status: wire.RunStatus) -> str:
+    """The state in `status` as one word, such as "waiting"."""
     known = status.state in wire.State.values()
     return wire.State.Name(status.state).lower() if known else "unknown"
 
 
 def describe_run(status: wire.RunStatus) -> str:
+    """All that `status` says of a run, on several lines."""
     lines = [
         f"Run {status.id}: {status.name}",
         f"  State:      {state_word(status)}",
@@ -30,7 +32,10 @@ def describe_run(status: wire.RunStatus) -> str:
 
 
 def waiting_lines(status: wire.RunStatus, *, computing: bool) -> list[str]:
-    """Whom the run awaits, why, and until when."""
+    """Which sites the run of `status` waits for, why, and until when.
+
+    Sites that are merely at work on a reply are listed only if `computing` is true.
+    """
     sites = defaultdict(list)
     for awaited in status.awaited:
         if computing or awaited.code != wire.READY:
@@ -45,6 +50,7 @@ def waiting_lines(status: wire.RunStatus, *, computing: bool) -> list[str]:
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
+    """`rows` in aligned columns under `header`, with any control character made visible."""
     cells = [[printable(str(cell)) for cell in row] for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)

@@ -11,7 +11,7 @@ from causalrff.common.storage.logs import log_to_stderr
 
 
 def run_service(service: Coroutine[Any, Any, None]) -> None:
-    """Ctrl-C and SIGTERM both cancel it, so that it can shut down cleanly."""
+    """Run `service` until Ctrl-C or SIGTERM cancels it, which lets it shut down cleanly."""
 
     async def main() -> None:
         loop, task = asyncio.get_running_loop(), asyncio.create_task(service)

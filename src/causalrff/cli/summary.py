@@ -18,6 +18,7 @@ LONGEST_NAME = 28
 
 
 def print_summary(results: "Results") -> None:
+    """Print the warnings, effects and transfer factors of `results` on standard output."""
     print("\n\n".join(_paragraphs(results)))
 
 
@@ -42,9 +43,10 @@ def _paragraphs(results: "Results") -> Iterator[str]:
 
 def _effects(results: "Results") -> Iterator[str]:
     from causalrff.report import wording
+    from causalrff.report.outcomes import outcome_wording
 
-    units, binary = wording.Units.of(results, percent=False), results.study.outcome.type == "binary"
-    lines = [["Risk difference" if binary else "Mean difference", "patients", "effect", "95% CI"]]
+    units = wording.Units.of(results, percent=False)
+    lines = [[outcome_wording(results).difference, "patients", "effect", "95% CI"]]
     for key, name in wording.estimator_names(results).items():
         lines.append(_line(name + " *" * (key == results.primary), results.effects[key], units))
     for group in results.subgroups or []:

@@ -19,6 +19,7 @@ class Axis:
 
     @classmethod
     def around(cls, values: Iterable[float | None], factor: float = 1) -> Self:
+        """An axis that holds `values` with a margin. Its labels are multiplied by `factor`."""
         known = [value for value in values if value is not None] or [0.0]
         low, high = min(known), max(known)
         margin = max(0.06 * (high - low), 1e-9 * abs(high)) if high > low else abs(high) / 10 or 1
@@ -26,19 +27,24 @@ class Axis:
 
     @classmethod
     def of_effects(cls, effects: Iterable[Estimate], factor: float) -> Self:
-        """An estimate with no interval may be wild, so it sets the range only if all are so."""
+        """An axis that holds zero and the intervals of `effects`, with labels times `factor`.
+
+        An estimate with no interval may be far off, so it sets the range only if none has one.
+        """
         effects = list(effects)
         ends = [end for each in effects for end in (each.ci_low, each.ci_high)]
         return cls.around([0, *(ends if any(ends) else [e.estimate for e in effects])], factor)
 
     def at(self, value: float) -> float:
+        """Where `value` lies, as a percentage of the way from the low end to the high."""
         return round(100 * (value - self.low) / (self.high - self.low), 2)
 
     def holds(self, value: float | None) -> bool:
+        """Whether `value` is known and lies on the axis."""
         return value is not None and self.low <= value <= self.high
 
     def ticks(self, most: int = 6) -> list[tuple[float, str]]:
-        """Each round number's place and label."""
+        """The place and label of round numbers that cut the axis into `most` steps or fewer."""
         low, high = self.low * self.factor, self.high * self.factor
         rough = (high - low) / most
         power = 10.0 ** math.floor(math.log10(rough))
@@ -47,21 +53,25 @@ class Axis:
         return [(self.at(mark / self.factor), fixed(mark, decimals(step, 1))) for mark in marks]
 
     def unsigned_ticks(self) -> list[tuple[float, str]]:
-        """For a size that is drawn downwards."""
+        """`ticks` without minus signs, for a size that is drawn downwards."""
         return [(at, label.lstrip("-")) for at, label in self.ticks()]
 
 
 def points(x: Axis, y: Axis, xs: Iterable[float], ys: Iterable[float]) -> str:
-    """For an SVG polyline in a box of 100 by 100, whose origin is at the top."""
+    """The values `xs` and `ys`, on the axes `x` and `y`, as the points of an SVG polyline.
+
+    Its box is 100 by 100, with the origin at the top.
+    """
     return " ".join(f"{x.at(a)},{100 - y.at(b):.2f}" for a, b in zip(xs, ys, strict=True))
 
 
 def logarithms(values: Iterable[float]) -> list[float]:
+    """The base-10 logarithms of `values`. Zero is raised a little, so that it can be drawn."""
     return [math.log10(max(value, 1e-12)) for value in values]
 
 
 def alike_together(transfer: TransferFactors) -> Sequence[int]:
-    """An order of the sites in which each is followed by the most alike of those left."""
+    """An order for the sites of `transfer`, in which each is next to the one most like it."""
     factors, left = transfer.factors, set(range(len(transfer.sites)))
     order = [min(sorted(left), key=lambda site: sum(factors[site]))]
     while left := left - {order[-1]}:

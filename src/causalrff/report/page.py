@@ -9,15 +9,17 @@ from causalrff.common.names import counted
 from causalrff.common.results import Results
 from causalrff.common.results.diagnostics import IMBALANCE
 from causalrff.report import geometry, wording
+from causalrff.report.outcomes import outcome_wording
 
 MOST_SITES = 40  # that a table or plot names; the CSV files have them all
 
 
 def render_page(results: Results) -> str:
+    """The text of report.html for `results`."""
     return _template().render(
         r=results,
         study=results.study,
-        binary=results.study.outcome.type == "binary",
+        outcome=outcome_wording(results),
         units=wording.Units.of(results, percent=True),
         names=wording.estimator_names(results),
         shown_sites=wording.largest_sites(results, MOST_SITES),

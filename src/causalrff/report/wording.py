@@ -7,93 +7,97 @@ from typing import Self
 
 from causalrff.common.names import counted
 from causalrff.common.results import Estimate, Results
-from causalrff.common.results.estimates import ONE_ARM
-
-_YES_NO = {"1": "0", "y": "n", "yes": "no", "true": "false"}
+from causalrff.report.outcomes import YES_NO, outcome_wording
 
 
 def fixed(value: float, digits: int, sign: str = "") -> str:
+    """`value` to `digits` decimal places, with thousands marks. A `sign` of "+" always shows it."""
     return f"{value:{sign}z,.{digits}f}"
 
 
 def decimals(size: float | None, figures: int = 2) -> int:
-    """How many decimal places show so many significant figures of a number of this size."""
+    """How many decimal places show `figures` significant figures of a number of this `size`."""
     return min(max(figures - 1 - math.floor(math.log10(abs(size))), 0), 20) if size else figures
 
 
 def p_value(value: float) -> str:
+    """The p-value `value` as a journal writes it, such as "p = 0.034"."""
     return "p < 0.001" if value < 0.001 else f"p = {value:.{3 if value < 0.1 else 2}f}"
 
 
 @dataclass(frozen=True)
 class Units:
-    """How a study's effects are written: to the precision that its intervals bear."""
+    """How a study's effects are written: multiplied by `factor`, to `digits` decimal places."""
 
     factor: float
     digits: int
 
     @classmethod
     def of(cls, results: Results, *, percent: bool) -> Self:
-        factor = 100 if percent and results.study.outcome.type == "binary" else 1
+        """For differences in `results`, to two significant figures of the standard error.
+
+        With `percent`, an outcome that is a probability is written in percentage points.
+        """
+        factor = outcome_wording(results).factor if percent else 1
         effects = [results.effects[results.primary], *results.effects.values()]
         sizes = [e.std_error or 0 for e in effects] + [e.estimate or 0 for e in effects]
         return cls(factor, decimals(factor * next(filter(None, sizes), 0)))
 
     @classmethod
     def of_ratios(cls, results: Results) -> Self:
+        """For the ratios in `results`, with a third decimal place if any is that precise."""
         ratios = [each for pair in (results.ratios or {}).values() for each in pair.values()]
         return cls(1, 3 if any((each.std_error or 1) < 0.03 for each in ratios) else 2)
 
     def number(self, value: float, sign: str = "") -> str:
+        """`value` in these units. A `sign` of "+" always shows it."""
         return fixed(self.factor * value, self.digits, sign)
 
     def interval(self, found: Estimate) -> str | None:
+        """The interval of `found` as "low to high", or None if it has none."""
         if found.ci_low is None or found.ci_high is None:
             return None
         return f"{self.number(found.ci_low)} to {self.number(found.ci_high)}"
 
 
 def estimator_names(results: Results) -> dict[str, str]:
+    """The name that a reader sees for each estimator in `results`, by its key."""
     model = "Hidden-confounder model" if results.primary == "causalrff" else "CausalRFF model"
     names = {"crude": "Crude", "causalrff": model, "doubly_robust": "Doubly robust"}
     return {key: names.get(key, key) for key in results.effects}
 
 
-def outcome_name(results: Results) -> str:
-    outcome = results.study.outcome
-    if outcome.type == "continuous":
-        return f"the mean of {outcome.column}"
-    event = "" if outcome.event.lower() in _YES_NO else f" = {outcome.event}"
-    return f"the risk of {outcome.column}{event}"
-
-
 def _arm_names(results: Results) -> tuple[str, str | None]:
     """The control arm needs no name if it is merely the treatment's absence."""
     treatment = results.study.treatment
-    if (treatment.treated.lower(), treatment.control.lower()) in _YES_NO.items():
+    if (treatment.treated.lower(), treatment.control.lower()) in YES_NO.items():
         return treatment.column, None
     return f"{treatment.column} = {treatment.treated}", treatment.control
 
 
 def question(results: Results) -> str:
+    """The question that the study of `results` asked, as a sentence."""
     treated, control = _arm_names(results)
     against = f", compared with {control}," if control else ""
     among = ", among those who had it" if results.study.estimand == "att" else ""
-    return f"How does {treated}{against} change {outcome_name(results)}{among}?"
+    return f"How does {treated}{against} change {outcome_wording(results).subject}{among}?"
 
 
 def answer(results: Results) -> str:
+    """The primary estimate of `results` and its interval, as a sentence."""
     found, units = results.effects[results.primary], Units.of(results, percent=True)
     if found.estimate is None:
         return f"These data give no estimate ({found.note or 'see the warnings'})."
     who = f"In {counted(found.rows, 'patient')} at" if found.rows else "At"
-    left_out = sum(each[results.primary].note == ONE_ARM for each in results.site_effects.values())
+    where = counted(len(results.sites), "site")
+    if any(warning.code == "one_arm_site" for warning in results.warnings):
+        where = f"those of the {where} that had both arms"
     treated, control = _arm_names(results)
-    points = " percentage points" if results.study.outcome.type == "binary" else ""
+    outcome = outcome_wording(results)
+    size = f"{units.number(abs(found.estimate))} {outcome.spoken_unit}".rstrip()
     among = " among the treated" if results.study.estimand == "att" else ""
     sentence = (
-        f"{who} {counted(len(results.sites) - left_out, 'site')}, {outcome_name(results)}{among} "
-        f"was an estimated {units.number(abs(found.estimate))}{points} "
+        f"{who} {where}, {outcome.subject}{among} was an estimated {size} "
         f"{'lower' if found.estimate < 0 else 'higher'} with {treated} "
         f"than {f'with {control}' if control else 'without'}"
     )
@@ -107,19 +111,20 @@ def answer(results: Results) -> str:
 
 
 def assumption(results: Results) -> str:
+    """What the primary estimate of `results` assumes about confounding, as a sentence."""
     if results.primary == "causalrff":
-        return "This assumes that the covariates are noisy signs of a hidden confounder."
+        return "This assumes that the covariates are noisy proxies of a hidden confounder."
     if results.study.treatment.probability is not None:
         return "Treatment was randomised, with a known probability."
     return "This assumes that the covariates include every confounder."
 
 
 def largest_sites(results: Results, most: int) -> list[str]:
-    """In the order of their names, in which 9 comes before 10."""
+    """The `most` largest sites of `results`, in order of name, with 9 before 10."""
     by_size = sorted(results.sites, key=lambda site: -(results.sites[site].rows or 0))
     return sorted(by_size[:most], key=lambda site: re.sub(r"\d+", lambda n: n[0].zfill(20), site))
 
 
 def pair_factors(results: Results) -> list[float]:
-    """The transfer factor of each pair of sites."""
+    """The transfer factor of each pair of sites in `results`."""
     return [factor for at, row in enumerate(results.transfer.factors) for factor in row[at + 1 :]]

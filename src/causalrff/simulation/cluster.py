@@ -23,14 +23,23 @@ HOST = "127.0.0.1"
 def enrol(
     coordinator: CoordinatorFolder, authority: Authority, folder: Path, name: str, role: Role
 ) -> None:
-    """The steps that people take with `coordinator invite`, `identity request` and so on."""
+    """Make `folder` that of a member of `coordinator`, with this `name` and `role`.
+
+    These are the steps that people take with `coordinator invite`, `identity request` and so on.
+    `authority` signs the certificate.
+    """
     request = identity.make_request(folder, coordinator.invite(name, role))
     _, certificate = coordinator.members.enrol(request.read_bytes(), authority)
     identity.install(folder, certificate)
 
 
-def set_up_site(folder: Path, data: Path, mapping: Path | None, policy: Policy, mib: int) -> None:
-    """A site that approves by itself, within `policy`."""
+def set_up_site(
+    folder: Path, data: Path, mapping: Path | None, policy: Policy, cache_mib: int
+) -> None:
+    """Make `folder` that of a site which approves by itself any plan within `policy`.
+
+    It reads the file `data` through `mapping`, and keeps up to `cache_mib` MiB of features.
+    """
     site = SiteFolder.create(folder, data, mapping_template="")
     site.database.close()
     if mapping:
@@ -38,12 +47,16 @@ def set_up_site(folder: Path, data: Path, mapping: Path | None, policy: Policy, 
     rules = policy.model_dump(exclude_none=True) | {"approval": "automatic"}
     lines = [f"{key} = {json.dumps(value)}\n" for key, value in rules.items()]
     write_private(site.policy_file, "".join(lines).encode())
-    write_private(site.settings_file, site.settings_file.read_bytes() + b"cache_mib = %d\n" % mib)
+    settings = site.settings_file.read_text("utf-8")
+    write_private(site.settings_file, f"{settings}cache_mib = {cache_mib}\n".encode())
 
 
 @contextmanager
 def coordinator_thread(folder: CoordinatorFolder, port: int = 0) -> Iterator[Serving]:
-    """Serve on loopback. A thread of its own also suits a caller that has an event loop."""
+    """Serve the coordinator of `folder` on loopback, at `port`, or at any free one if that is 0.
+
+    It has a thread of its own, so the caller may have an event loop too.
+    """
     started: Future[Serving] = Future()
     leave: Future[None] = Future()
 

@@ -45,12 +45,15 @@ type = "continuous"
 
 @dataclass(frozen=True)
 class Hospital:
+    """How stays, and the effect of the drug on them, follow severity at one hospital."""
+
     usual_stay: float
     severity_days: float  # what one standard deviation of severity adds to the stay
     effect: float  # on average
     effect_slope: float  # in severity
 
     def patients(self, random: np.random.Generator) -> Array:
+        """Rows of treatment, stay and each sign, drawn from `random`."""
         severity = random.standard_normal(ROWS)
         severity -= severity.mean()  # so that the average effect in these very rows is known
         signs = [
@@ -72,7 +75,7 @@ HOSPITALS = {
 
 
 def write_demo_files(folder: Path) -> tuple[Path, dict[str, Path]]:
-    """The study file, and each hospital's CSV."""
+    """Write the study file and each hospital's CSV in `folder`, and give their paths."""
     folder.mkdir(parents=True, exist_ok=True)
     random, header = np.random.default_rng(0), ",".join(["drug", "days_in_hospital", *SIGNS])
     files = {name: folder / f"{name}.csv" for name in HOSPITALS}
@@ -86,7 +89,7 @@ def write_demo_files(folder: Path) -> tuple[Path, dict[str, Path]]:
 
 
 def comparison(results: Results) -> str:
-    """The truth beside the estimates, as a table."""
+    """The true effects beside the estimates in `results`, as a table."""
 
     def line(name: str, truth: float, effects: dict[str, Estimate]) -> str:
         found = [effects[key].estimate for key in ("crude", "causalrff")]

@@ -20,7 +20,7 @@ DELTA = 1e-6  # unless the study file has its own
 
 
 def plans_at(path: Path, epsilons: Sequence[float]) -> list[Study]:
-    """The study at each ε, from the largest down."""
+    """The study in the file `path` at each of `epsilons`, from the largest down."""
     if not has_sampler():
         raise InputError("--epsilon needs OpenDP. Run: pip install 'causalrff[privacy]'")
     study = read_study(path)
@@ -38,7 +38,10 @@ def plans_at(path: Path, epsilons: Sequence[float]) -> list[Study]:
 def rehearse(
     plans: Sequence[Study], sources: Sources, progress: Progress
 ) -> Iterator[tuple[float | None, Estimate]]:
-    """Each ε and its primary estimate, after the estimate without privacy."""
+    """Run `plans` on `sources`, telling `progress`, and give each ε and its primary estimate.
+
+    The estimate without privacy comes first, with None for its ε.
+    """
     cohorts = sources.without_empty_sites(plans[0])[0].cohorts(plans[0])
     for plan in (plans[0].model_copy(update={"privacy": None}), *plans):
         try:

@@ -31,11 +31,13 @@ Detour = Callable[[int], int]
 
 @dataclass(frozen=True)
 class Loopback:
+    """A running federation, as its analyst and its sites' processes."""
+
     analyst: Analyst
     processes: SiteProcesses
 
     def conduct(self, study: Study, progress: Progress) -> tuple[Results, Model]:
-        """Run one study. No site is waited for, beyond the start of its process."""
+        """Run `study`, telling `progress`. A site that stops or refuses fails it at once."""
         run, stages = self.analyst.submit(study).id, StageReporter(progress)
         with self._cancelling_on_loss(run):
             for status in self.analyst.watch(run, on_outage=_give_up):
@@ -80,7 +82,11 @@ def _give_up(cause: str) -> None:
 def federation(
     study: Study, sources: "Sources", policy: Policy | None = None, detour: Detour | None = None
 ) -> Iterator[Loopback]:
-    """Everything that it starts and writes is gone when the block ends."""
+    """Start a coordinator, and a daemon for each site in `sources`, ready for `study`.
+
+    Every site applies `policy`, and dials through `detour` if one is given. All that is started and
+    written is gone when the block ends.
+    """
     with ExitStack() as stack:
         root = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="causalrff-")))
         processes = stack.enter_context(closing(SiteProcesses()))
@@ -126,6 +132,10 @@ def run(
     progress: Progress,
     detour: Detour | None = None,
 ) -> tuple[Results, Model]:
+    """The results and model of `study`, from a `federation` of `sources`, `policy` and `detour`.
+
+    `progress` is told of each round.
+    """
     study = study.model_copy(update={"sites": tuple(sorted(sources.names))})
     if study.privacy:
         sources.cohorts(study)  # a private daemon goes on despite faults in its file

@@ -18,7 +18,7 @@ ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_
 
 
 class SiteProcesses:
-    """They start to load at once, and are told their folders later."""
+    """The sites' processes. They start to load at once, and are told their folders later."""
 
     def __init__(self) -> None:
         self._shares: list[Sequence[str]] = []
@@ -30,6 +30,7 @@ class SiteProcesses:
         )
 
     def begin(self, folders: Mapping[str, Path]) -> None:
+        """Start a daemon in each of `folders`, which go by the sites' names."""
         sites = list(folders)
         count = len(sites) if len(sites) <= MOST_LONE_SITES else SHARED_PROCESSES
         self._shares = [sites[first::count] for first in range(count)]
@@ -40,7 +41,7 @@ class SiteProcesses:
             self._starter.stdin.flush()
 
     def have_ended(self, patience: float = 0.0) -> bool:
-        """When one ends, they all do."""
+        """Whether they have ended, waiting up to `patience` seconds. When one ends, all do."""
         with suppress(subprocess.TimeoutExpired):
             self._starter.wait(patience)
         return self._starter.returncode is not None
@@ -53,7 +54,7 @@ class SiteProcesses:
         return self._shares[position][0], status
 
     def close(self) -> None:
-        """All of them have ended when this returns."""
+        """End them all, and wait until they have."""
         if not self._shares:
             self._starter.kill()
         with suppress(BrokenPipeError), self._starter:

@@ -40,6 +40,7 @@ def _serve(folders: list[str]) -> None:
 
 
 def main() -> None:
+    """Start the processes that standard input names, and end them all when one ends."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
     if not (line := sys.stdin.readline()):
         return

@@ -31,6 +31,8 @@ T = TypeVar("T")
 
 
 class Sources(ABC):
+    """The rows of a simulation's sites, and their mappings."""
+
     def __init__(self, names: list[str], mappings: Mappings | None) -> None:
         _check_names(names)
         self.names = tuple(sorted(names))
@@ -45,25 +47,27 @@ class Sources(ABC):
 
     @staticmethod
     def of_sites(sites: Mapping[str, Source], mappings: Mappings | None = None) -> "Sources":
+        """From a table for each of `sites`. Both it and `mappings` go by the name of the site."""
         return _TableEach(_by_site(sites, "sites"), mappings)
 
     @staticmethod
     def of_column(source: Source, site_column: str, mappings: Mappings | None = None) -> "Sources":
+        """From one table, `source`, whose `site_column` has the names that `mappings` go by."""
         return _OneTable(source, site_column, mappings)
 
     @abstractmethod
     def cohorts(self, study: Study) -> dict[str, Cohort]:
-        """Every site's cohort, or an error that lists every site's faults."""
+        """Every site's cohort for `study`, or an error that lists every site's faults."""
 
     @abstractmethod
     def files(self, folder: Path, study: Study) -> SiteFiles:
-        """A data file and a mapping for each site's own process, from which it reads its cohort.
+        """A data file and a mapping for each site's own process, from which to read `study`.
 
         What is not already a file of its own is checked, and then written to `folder`.
         """
 
     def without_empty_sites(self, study: Study) -> tuple["Sources", dict[str, int]]:
-        """The sites that can take part, and how many rows each of the others has.
+        """The sites that keep a row under `study`, and how many rows each of the others has.
 
         A site that the user named is never left out: if it keeps no row, the study is refused.
         """
@@ -207,6 +211,7 @@ class _AlreadyRead(Sources):
 
 
 def empty_site_warning(empty: Mapping[str, int], counts_shown: bool) -> Caution:
+    """The warning for the sites in `empty`, with the rows that each had if `counts_shown`."""
     sites = [
         quoted(name) + f" ({counted(rows, 'row')})" * counts_shown for name, rows in empty.items()
     ]

@@ -162,7 +162,7 @@ def test_a_site_with_one_arm_or_no_rows_is_named(seeded_noise, confounding):
     assert all(result.results.site_effects[site]["doubly_robust"].estimate is None for site in odd)
     assert result.results.site_effects["controls"][result.results.primary].note == "only one arm"
     assert np.isfinite(result.model.predict(whole.covariates[:5], "empty").effect_high).all()
-    assert confounding == "latent" or " at 3 sites" in answer(result.results)
+    assert confounding == "latent" or "sites that had both arms" in answer(result.results)
     for site, patients in result.results.sites.items():
         assert patients.rows == result.results.site_effects[site]["crude"].rows
 
