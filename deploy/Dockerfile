@@ -9,13 +9,15 @@ FROM ${BUILD_IMAGE} AS build
 ARG INSTALL="/tmp/installer/bin/pip --python /opt/causalrff/bin/python install --no-cache-dir"
 # Any value adds what a site needs for differentially private studies, which is large.
 ARG PRIVACY=
+# Any value adds the build of polars for processors without AVX2.
+ARG OLD_CPU=
 COPY requirements/runtime.txt /tmp/
 RUN python3 -m venv /tmp/installer && python3 -m venv --without-pip /opt/causalrff \
     && ${INSTALL} --no-deps --no-compile -r /tmp/runtime.txt \
     && find /opt/causalrff -type d -name tests -prune -exec rm -r {} +
 COPY . /tmp/project
 # The imports prove the installation, and leave byte code for just the modules that are used.
-RUN ${INSTALL} "/tmp/project${PRIVACY:+[privacy]}" \
+RUN ${INSTALL} "/tmp/project${PRIVACY:+[privacy]}" ${OLD_CPU:+"polars[rtcompat]"} \
     && /opt/causalrff/bin/python -c \
     "import causalrff.api, causalrff.cli, causalrff.client.site.daemon, causalrff.server.service.serving"
 

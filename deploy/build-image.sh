@@ -2,7 +2,8 @@
 # Builds the image `causalrff`, on BASE_IMAGE if that is set and on the official Python image if not.
 # With BASE_IMAGE=debootstrap, or when that image cannot be pulled, it makes a Debian base itself,
 # which takes root and debootstrap. The build then needs no network: pip on this machine fetches
-# the packages. PRIVACY=yes adds what a site needs for differentially private studies.
+# the packages. PRIVACY=yes adds what a site needs for differentially private studies, and
+# OLD_CPU=yes what a processor without AVX2 needs.
 set -eu
 cd "$(dirname "$0")/.."
 
@@ -22,7 +23,8 @@ make_base() {
 
 make_builder() {
     "${PYTHON:-python3}" -m pip download --quiet --dest "$work/builder/wheels" \
-        --python-version 3.11 --only-binary :all: -r requirements/runtime.txt hatchling ${PRIVACY:+opendp}
+        --python-version 3.11 --only-binary :all: -r requirements/runtime.txt hatchling \
+        ${PRIVACY:+opendp} ${OLD_CPU:+"polars[rtcompat]"}
     printf 'FROM %s\nCOPY wheels /wheels\nENV PIP_NO_INDEX=1 PIP_FIND_LINKS=/wheels\n' "$base" \
         >"$work/builder/Dockerfile"
     docker build --quiet --tag "$1" "$work/builder"
@@ -38,9 +40,10 @@ if [ "$base" = debootstrap ]; then
     trap 'rm -rf --one-file-system "$work"' EXIT
     base=causalrff-base
     builder=causalrff-builder:$(cksum <requirements/runtime.txt | cut -d' ' -f1)${PRIVACY:+-privacy}
+    builder=$builder${OLD_CPU:+-old-cpu}
     have "$base" || make_base "$base"
     have "$builder" || make_builder "$builder"
 fi
 docker build --file deploy/Dockerfile --tag causalrff \
     --build-arg BASE_IMAGE="$base" --build-arg BUILD_IMAGE="$builder" \
-    --build-arg PRIVACY="${PRIVACY:-}" .
+    --build-arg PRIVACY="${PRIVACY:-}" --build-arg OLD_CPU="${OLD_CPU:-}" .
