@@ -23,14 +23,14 @@ Source = str | PathLike[str] | Frame
 
 
 def read_cohort(source: Source, study: Study, mapping: Path | None = None) -> Cohort:
-    """The rows that the study keeps. An `InputError` lists every fault in the table."""
+    """The rows of `source` that `study` keeps, by `mapping`. An `InputError` lists every fault."""
     from causalrff.common.data.reader import Reader
 
     return Reader.for_cohort(source, study, mapping).cohort()
 
 
 def read_covariates(source: Source, study: Study, mapping: Path | None = None) -> Array:
-    """Every row's covariates, as (rows, covariates) and encoded as in `Cohort`."""
+    """The covariates of `study` in every row of `source`, by `mapping`, encoded as in `Cohort`."""
     from causalrff.common.data.reader import Reader
 
     return Reader.for_covariates(source, study, mapping).covariates()

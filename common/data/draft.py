@@ -11,15 +11,14 @@ from pathlib import Path
 
 import polars as pl
 
-from causalrff.common.data.faults import PatientRows, raise_faults
 from causalrff.common.data.giveaways import gives_away
 from causalrff.common.data.identifiers import identifier_sign
-from causalrff.common.data.labels import Labels, is_missing_word
+from causalrff.common.data.labels import Labels, code_number, is_missing_word, plain_code
 from causalrff.common.data.numbers import parse_number
 from causalrff.common.data.opening import open_table
 from causalrff.common.data.table import Table
 from causalrff.common.errors import InputError
-from causalrff.common.names import did_you_mean, fold, listed, printable, quoted, repeated, tidy
+from causalrff.common.names import fold, listed, printable, quoted, repeated, tidy
 from causalrff.common.study import limits
 
 SAMPLE_ROWS = 100_000
@@ -45,8 +44,8 @@ confounding = "measured" # or "latent", if the covariates are only proxies for w
 @dataclass(frozen=True)
 class _Column:
     name: str
-    counts: Counter[str]  # of the cells that are not gaps
-    with_outcome: Counter[tuple[str, str]]  # of those cells, beside an outcome that is no gap
+    counts: Counter[str]  # of the cells that are not missing
+    with_outcome: Counter[tuple[str, str]]  # of those cells, beside an outcome that is not missing
 
     @property
     def numbers(self) -> float:
@@ -60,18 +59,16 @@ class _Column:
 
     def levels(self) -> list[str]:
         """One spelling for each level, the commonest level first."""
-        spellings: dict[object, str] = {}
+        spellings: dict[str, str] = {}
         for cell, _ in self.counts.most_common():
-            number = parse_number(cell)
-            whole = number is not None and number.is_integer() and re.search("[.,]0*$", cell)
-            label = f"{number:.0f}" if whole else cell
-            spellings.setdefault(fold(label), printable(label))
+            spellings.setdefault(fold(plain_code(cell)), printable(plain_code(cell)))
         return list(spellings.values())
 
 
 def draft_study(path: Path, treatment: str, outcome: str) -> str:
+    """A study file for the table at `path`, given its `treatment` and `outcome` columns."""
     table = open_table(path, [treatment, outcome])
-    treatment_at, outcome_at = (_position(table, name) for name in (treatment, outcome))
+    treatment_at, outcome_at = map(table.position, (treatment, outcome))
     if treatment_at == outcome_at:
         raise InputError("the treatment and the outcome are the same column. Name two.")
     columns, rows = _sample(table, outcome_at)
@@ -84,27 +81,16 @@ def draft_study(path: Path, treatment: str, outcome: str) -> str:
         "",
         *_outcome(table, columns.pop(outcome_at)),
         "",
-        *_covariates(list(columns.values())),
+        *_covariates(list(columns.values()), rows),
     ]
     return "\n".join(lines) + "\n"
-
-
-def _position(table: Table, name: str) -> int:
-    match table.positions(name):
-        case [position]:
-            return position
-        case []:
-            hint = did_you_mean(name, table.header) or f" It has {listed(table.header)}."
-            raise InputError(f"{table.name} has no column {quoted(name)}.{hint}")
-        case _:
-            raise InputError(f"{table.name}: the column {quoted(name)} is duplicated. Keep one.")
 
 
 def _sample(table: Table, outcome_at: int) -> tuple[dict[int, _Column], int]:
     names = enumerate(map(tidy, table.header))
     columns = {at: _Column(name, Counter(), Counter()) for at, name in names if name}
-    body, rows = PatientRows(table), 0
-    for batch in body.batches(columns):
+    rows = 0
+    for batch in table.rows(columns):
         batch = batch.head(SAMPLE_ROWS - rows)
         outcomes = batch[str(outcome_at)].cast(pl.String).fill_null("")
         if outcomes.n_unique() > _MOST_LEVELS:  # not binary, and its pairs would be as many as rows
@@ -118,7 +104,7 @@ def _sample(table: Table, outcome_at: int) -> tuple[dict[int, _Column], int]:
                         column.with_outcome[fold(cell), fold(outcome)] += count
         if (rows := rows + batch.height) == SAMPLE_ROWS:
             break
-    raise_faults(table, body.emptiness(), [body.ragged])
+    table.raise_faults()
     return columns, rows
 
 
@@ -171,12 +157,14 @@ def _outcome(table: Table, column: _Column) -> list[str]:
     return [*lines, 'type = "binary"', *_pair(table, column, "event", "no_event")]
 
 
-def _covariates(columns: list[_Column]) -> list[str]:
+def _covariates(columns: list[_Column], rows: int) -> list[str]:
     kept: list[str] = []
     left_out, width = [], 0
     twice = set(map(fold, repeated(column.name for column in columns)))
     for column in columns:
-        reason = "the header has it twice" if fold(column.name) in twice else _objection(column)
+        reason = (
+            "the header has it twice" if fold(column.name) in twice else _objection(column, rows)
+        )
         declaration, size = ("", 0) if reason else _declaration(column)
         if len(kept) == limits.MAX_COVARIATES or width + size > limits.MAX_ENCODED_COLUMNS:
             reason = reason or "past the limit on covariates"
@@ -194,14 +182,14 @@ def _covariates(columns: list[_Column]) -> list[str]:
     ]
 
 
-def _objection(column: _Column) -> str | None:
+def _objection(column: _Column, rows: int) -> str | None:
     """Why a column should not be a covariate. The words hold none of its cells."""
     if sign := identifier_sign(column.name, column.counts):
         return f"LIKELY IDENTIFIER ({sign})"
     if len(column.name) > limits.MAX_NAME_LENGTH or not column.name.isprintable():
         return "its name is too long, or cannot be printed"
     levels = column.levels()
-    if len(levels) < 2:
+    if not levels or (len(levels) == 1 and column.counts.total() == rows):
         return "the same in every row" if levels else "empty"
     if _SITE_WORDS.fullmatch(fold(column.name)):
         return "likely the site, which is not a covariate"
@@ -217,9 +205,19 @@ def _declaration(column: _Column) -> tuple[str, int]:
     levels = column.levels()
     if column.is_binary:
         return '{ type = "binary" }', 1
-    codes = len(levels) <= 6 and all(level.isdecimal() for level in levels)
+    if len(levels) == 1:
+        no = "other" if _BINARY.find(levels[0]) == "0" else "no"
+        kind = f'"categorical", levels = {_text([no, *levels])}'
+        kind = '"binary"' if _BINARY.find(levels[0]) == "1" else kind
+        mend = f'If blank means {no}, say so in the mapping: values = {{ "" = "{no}" }}'
+        return f"{{ type = {kind} }} # CHECK: only ticked or blank. {mend}", 1
+    # No measurement starts with a zero, as the diagnosis 0389 does.
+    padded = any(code_number(level) is None for level in levels if level.isdecimal())
+    most = _MOST_LEVELS if padded else 6
+    codes = len(levels) <= most and (padded or all(level.isdecimal() for level in levels))
     if column.numbers >= 0.9 and not codes:
         note = " # CHECK: some cells are not numbers" if column.numbers < 1 else ""
+        note = " # CHECK: leading zeros, so are these codes?" if padded else note
         return '{ type = "continuous" }' + note, 1
-    note = " # CHECK: codes, or a count?" if codes and len(levels) > 2 else ""
+    note = " # CHECK: codes, or a count?" if codes and len(levels) > 2 and not padded else ""
     return f'{{ type = "categorical", levels = {_text(sorted(levels))} }}{note}', len(levels) - 1

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import polars as pl
 
-from causalrff.common.data.faults import PatientRows
 from causalrff.common.data.frames import NUMBERS_CHECKED
 from causalrff.common.data.reader import Reader
 from causalrff.common.data.table import LINE
@@ -13,15 +12,16 @@ from causalrff.common.errors import writing
 
 
 def read_cells(reader: Reader) -> pl.DataFrame:
-    batches = PatientRows(reader.table).batches(reader.positions.values())
-    return pl.concat(batches, how="vertical_relaxed")
+    """The cells that `reader` uses, before they are decoded."""
+    return pl.concat(reader.table.rows(reader.positions.values()), how="vertical_relaxed")
 
 
 def write_cells(cells: pl.DataFrame, reader: Reader, path: Path) -> None:
+    """Write `cells`, which came from `reader`, to a Parquet file at `path`."""
     positions = sorted(set(reader.positions.values()))
     columns = {reader.table.header[at]: cells[str(at)] for at in positions}
-    # With its line, a patient whose cells are all gaps is not taken for an empty row. The name is
-    # one that no study can ask for.
+    # With its line, a patient whose cells are all missing is not taken for an empty row. The name
+    # is one that no study can ask for.
     columns["\n"] = cells[LINE]
     # Through memory, because polars turns a failed write into an error of its own.
     packed = io.BytesIO()

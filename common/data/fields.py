@@ -1,5 +1,6 @@
 """What a study wants from each column, and how one site's mapping finds it."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from enum import Enum, auto
@@ -14,6 +15,8 @@ from causalrff.common.study.settings_file import read_settings, settings_error
 
 
 class Role(Enum):
+    """The part that a column plays in a study."""
+
     CRITERION = auto()
     TREATMENT = auto()
     OUTCOME = auto()
@@ -41,11 +44,25 @@ class Field:
         return self.mapping.column or self.name
 
     @property
+    def subject(self) -> str:
+        """How a message names the column."""
+        alias = f" (the study's {quoted(self.name)})" if self.mapping.column else ""
+        return f"column {quoted(self.column)}{alias}"
+
+    @property
+    def mapping_table(self) -> str:
+        """How a message names its table in the mapping."""
+        bare = re.fullmatch(r"[A-Za-z0-9_-]+", self.name)
+        return f"[{self.name if bare else quoted(self.name)}] in the mapping"
+
+    @property
     def is_number(self) -> bool:
+        """Whether it is read as a number."""
         return not self.labels and self.role not in (Role.ID, Role.CLUSTER)
 
 
 def covariate_fields(study: Study) -> list[Field]:
+    """The covariates of `study`, in its order."""
     return [
         Field(name, Role.COVARIATE, _labels(covariate), covariate.min, covariate.max)
         for name, covariate in study.covariates.items()
@@ -53,6 +70,7 @@ def covariate_fields(study: Study) -> list[Field]:
 
 
 def cohort_fields(study: Study) -> list[Field]:
+    """Every column that `study` reads: in the order of its exclusion reasons, then the rest."""
     treatment, outcome = study.treatment, study.outcome
     events = (outcome.no_event, outcome.event) if outcome.type == "binary" else ()
     analysed = [
@@ -78,14 +96,15 @@ def _criterion(name: str, criterion: Criterion, declared: tuple[str, ...]) -> Fi
     others = tuple(label for label in declared if label not in eligible)
     # Where the study names the ineligible levels too, a label that is neither is a slip.
     closed = bool(others)
-    if len(eligible) == 1 and not others:
-        # Beside its opposite, "Y" is known for a truth value, which TRUE and 1 also spell.
+    if len(eligible) == 1 and not others and fold(eligible[0]) not in ("t", "f"):
+        # Beside its opposite, "Y" is known for a truth value, which TRUE and 1 also spell. A lone
+        # "F" may well be female.
         others = {"0": ("1",), "1": ("0",), None: ()}[Labels("01").find(eligible[0])]
     return Field(name, Role.CRITERION, eligible + others, eligible=eligible, closed=closed)
 
 
 def read_mapping(path: Path | None, study: Study) -> SiteMapping:
-    """The mapping, checked against the study."""
+    """The mapping at `path`, or an empty one, checked against `study`."""
     if path is None:
         return SiteMapping()
     mapping = read_settings(path, SiteMapping)
@@ -96,6 +115,7 @@ def read_mapping(path: Path | None, study: Study) -> SiteMapping:
 
 
 def with_mapping(fields: list[Field], mapping: SiteMapping) -> list[Field]:
+    """`fields`, each with its own table of `mapping`."""
     tables = {fold(name): table for name, table in mapping.columns.items()}
 
     def mapped(field: Field) -> Field:
@@ -107,7 +127,7 @@ def with_mapping(fields: list[Field], mapping: SiteMapping) -> list[Field]:
 
 
 def unused_tables(mapping: SiteMapping, study: Study) -> list[str]:
-    """One mapping serves all of a site's studies, so it may describe other columns too."""
+    """The tables of `mapping` that `study` does not use. They may serve a site's other studies."""
     names = {fold(field.name) for field in cohort_fields(study)}
     return [name for name in mapping.columns if fold(name) not in names]
 

@@ -1,33 +1,43 @@
 """Parquet files and data frames, whose columns already have names and types."""
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import reduce
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
-from causalrff.common.data.table import BATCH_CELLS, EMPTY, LINE, Table, check_rows
+from causalrff.common.data.numbers import cells_as_text
+from causalrff.common.data.table import EMPTY, LINE, Table
 from causalrff.common.errors import InputError
 
 NUMBERS_CHECKED = "causalrff.numbers_checked"  # a key of a Parquet file's metadata
+BATCH_CELLS = 2_000_000
 
 Slicer = Callable[[Sequence[int], int, int], list[pl.Series]]  # positions, first row, rows
 
 
 def open_parquet(path: Path) -> Table:
-    with _parquet_faults(path):
+    """The Parquet file at `path`."""
+    # Otherwise polars refuses the whole file for one column of times at +05:30.
+    os.environ["POLARS_IGNORE_TIMEZONE_PARSE_ERROR"] = "1"
+    with _parquet_faults(path), path.open("rb") as file:
         scan = pl.scan_parquet(path.resolve(), glob=False, hive_partitioning=False)
-        header, rows = scan.collect_schema().names(), scan.select(pl.len()).collect().item()
-        with path.open("rb") as file:
-            checked = NUMBERS_CHECKED in pl.read_parquet_metadata(file)
+        schema, rows = scan.collect_schema(), scan.select(pl.len()).collect().item()
+        checked = NUMBERS_CHECKED in pl.read_parquet_metadata(file)
 
     def columns(positions: Sequence[int], start: int, length: int) -> list[pl.Series]:
         with _parquet_faults(path):
             return scan.slice(start, length).select(pl.nth(positions)).collect().get_columns()
 
-    return _table(str(path), header, rows, columns, checked)
+    # To tell an empty row, columns of rarer types are not risked: polars cannot load them all.
+    usual = [
+        at for at, t in enumerate(schema.values()) if t in (pl.String, pl.Float64) or t.is_integer()
+    ]
+    table = sliced_table(str(path), schema.names(), rows, columns, usual)
+    return replace(table, numbers_checked=checked)
 
 
 @contextmanager
@@ -39,32 +49,24 @@ def _parquet_faults(path: Path) -> Iterator[None]:
 
 
 def open_frame(frame: Any, name: str) -> Table:
-    if isinstance(frame, pl.LazyFrame):
-        frame = frame.collect()
-    if isinstance(frame, pl.DataFrame):
-        return _table(
-            name,
-            frame.columns,
-            frame.height,
-            lambda positions, start, rows: [
-                frame.to_series(p).slice(start, rows) for p in positions
-            ],
+    """A pandas or polars `frame`, which messages call `name`."""
+    if isinstance(frame, pl.DataFrame | pl.LazyFrame):
+        frame = frame.lazy().collect()
+    elif not (hasattr(frame, "iloc") and hasattr(frame, "columns")):
+        raise InputError(
+            f"{name} is a {type(frame).__name__}, which has no named columns. "
+            "Give a file's path, or a pandas or polars data frame."
         )
-    if hasattr(frame, "iloc") and hasattr(frame, "columns"):
-        if levels := [n for n in frame.index.names if n is not None and n not in frame.columns]:
-            frame = frame.reset_index(levels)
-        return _table(
-            name,
-            [str(column) for column in frame.columns],
-            len(frame),
-            lambda positions, start, rows: [
-                _from_pandas(frame.iloc[start : start + rows, p]) for p in positions
-            ],
-        )
-    raise InputError(
-        f"{name} is a {type(frame).__name__}, which has no named columns. "
-        "Give a file's path, or a pandas or polars data frame."
-    )
+    elif levels := [n for n in frame.index.names if n is not None and n not in frame.columns]:
+        frame = frame.reset_index(levels)
+
+    def columns(positions: Sequence[int], start: int, length: int) -> list[pl.Series]:
+        if isinstance(frame, pl.DataFrame):
+            return [frame.to_series(at).slice(start, length) for at in positions]
+        return [_from_pandas(frame.iloc[start : start + length, at]) for at in positions]
+
+    header = [str(column) for column in frame.columns]
+    return sliced_table(name, header, len(frame), columns, range(len(header)))
 
 
 def _from_pandas(column: Any) -> pl.Series:
@@ -76,31 +78,29 @@ def _from_pandas(column: Any) -> pl.Series:
         if column.dtype.kind == "f" or not (abs(values) > 2**53).any():
             return pl.Series(values, nan_to_null=True)
     cells = zip(column.tolist(), column.isna().tolist(), strict=True)
-    return pl.Series([None if gap else str(cell) for cell, gap in cells], dtype=pl.String)
+    return cells_as_text([None if missing else cell for cell, missing in cells])
 
 
-def _table(
-    name: str, header: Sequence[str], rows: int, columns: Slicer, checked: bool = False
+def sliced_table(
+    name: str, header: Sequence[str], rows: int, columns: Slicer, telling: Sequence[int]
 ) -> Table:
-    check_rows(name, rows)
+    """A table called `name`, of `rows` rows under `header`, which `columns` reads in slices.
+
+    A row is empty if it has nothing in the columns that are read, nor at the `telling` positions.
+    """
 
     def batches(positions: Sequence[int]) -> Iterator[pl.DataFrame]:
         step = max(1, BATCH_CELLS // max(1, len(positions)))
         for start in range(0, rows, step):
             length = min(step, rows - start)
             lines = pl.int_range(start + 1, start + length + 1, dtype=pl.UInt32, eager=True)
-            cells = columns(positions, start, length) if positions else []
-            batch = pl.DataFrame(
-                {LINE: lines, **dict(zip(map(str, positions), cells, strict=True))}
-            )
-            empty = _all_null(batch.drop(LINE).get_columns(), length)
-            if empty.any():
-                empty = _all_null(columns(range(len(header)), start, length), length)
-            yield batch.with_columns(empty.alias(EMPTY))
+            cells = columns(positions, start, length)
+            empty = pl.select(
+                pl.all_horizontal(lines > 0, *(c.is_null() for c in cells))
+            ).to_series()
+            for column in columns(telling, start, length) if empty.any() else ():
+                empty &= column.is_null()
+            named = dict(zip(map(str, positions), cells, strict=True))
+            yield pl.DataFrame({LINE: lines, EMPTY: empty, **named})
 
-    return Table(name, tuple(header), batches, numbers_checked=checked)
-
-
-def _all_null(columns: list[pl.Series], rows: int) -> pl.Series:
-    everywhere = pl.repeat(True, rows, eager=True)
-    return reduce(lambda empty, column: empty & column.is_null(), columns, everywhere)
+    return Table(name, tuple(header), batches)

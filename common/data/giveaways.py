@@ -10,7 +10,7 @@ _COMMONEST = 0.75
 
 
 def gives_away(pairs: Counter[tuple[str, str]]) -> bool:
-    """From counts of (cell, outcome): whether many rows share a cell, and all of them a fate."""
+    """Whether many rows share a cell and an outcome, given counts of those `pairs`."""
     totals: Counter[str] = Counter()
     fates: dict[str, dict[str, int]] = defaultdict(dict)
     for (cell, outcome), count in pairs.items():

@@ -22,7 +22,7 @@ _SHAPES = {
 
 
 def identifier_sign(name: str, counts: Counter[str]) -> str | None:
-    """Why the column looks like an identifier, given how often each of its cells occurs."""
+    """Why the column `name` looks like an identifier, given the `counts` of its cells."""
     words = re.findall(r"[^\W_]+", fold(re.sub(r"([a-z])([A-Z])", r"\1 \2", name)))
     if any(map(_WORDS.fullmatch, words)) or _PHRASES.search("".join(words)):
         return "by its name"

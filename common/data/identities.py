@@ -4,23 +4,25 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from causalrff.common.data.decoders import subject
 from causalrff.common.data.faults import Fault
 from causalrff.common.data.fields import Field
-from causalrff.common.data.labels import MISSING_WORDS, Labels, is_missing_word
+from causalrff.common.data.labels import MISSING_WORDS, Labels, is_missing_word, plain_code
 from causalrff.common.names import fold
 from causalrff.common.records import Array
 
 
 class Identities:
+    """Gathers the ids in a `field`."""
+
     def __init__(self, field: Field) -> None:
         self.field = field
         self._seen: list[pl.DataFrame] = []
         self._absent = Fault(
-            subject(field), "no patient id", "Give every patient one, or remove the rows."
+            field.subject, "no patient id", "Give every patient one, or remove the rows."
         )
 
     def add(self, cells: pl.Series, lines: pl.Series, sites: Array, checked: pl.Series) -> None:
+        """Note the `cells` of the `checked` rows, with their `lines` and `sites`."""
         ids = cells.cast(pl.String).str.strip_chars().str.strip_suffix(".0").fill_null("")
         absent = ids.str.to_lowercase().is_in(list(MISSING_WORDS))
         self._absent.add(absent & checked, lines, ids)
@@ -28,6 +30,7 @@ class Identities:
         self._seen.append(seen.filter(checked & ~absent))
 
     def faults(self) -> Iterator[Fault]:
+        """After reading: the ids that are missing, and those that a site has twice."""
         yield self._absent
         if not self._seen:
             return
@@ -35,7 +38,7 @@ class Identities:
         twice = seen.filter(pl.struct("site", "id").is_duplicated())
         twice = twice.sort(pl.col("line").min().over("site", "id"), "line")
         fault = Fault(
-            subject(self.field),
+            self.field.subject,
             "a duplicate patient",
             "Keep one row for each patient, such as the first admission.",
         )
@@ -48,9 +51,9 @@ class ClusterDecoder:
 
     def __init__(self, field: Field) -> None:
         self.field = field
-        self._codes = Labels([*field.mapping.values, *field.mapping.missing])
+        self._codes = Labels(field.mapping.codes)
         self.absent = Fault(
-            subject(field), "no cluster", "Give every patient one, or remove the rows."
+            field.subject, "no cluster", "Give every patient one, or remove the rows."
         )
 
     def decode(self, cells: pl.Series, lines: pl.Series, kept: pl.Series) -> pl.Series:
@@ -63,6 +66,6 @@ class ClusterDecoder:
 
     def _read(self, cell: str) -> str | None:
         mapping = self.field.mapping
-        if (mapping.values or mapping.missing) and (code := self._codes.find(cell)) is not None:
+        if mapping.codes and (code := self._codes.find(cell)) is not None:
             cell = mapping.values.get(code, "")
-        return None if is_missing_word(cell) else fold(cell).removesuffix(".0")
+        return None if is_missing_word(cell) else fold(plain_code(cell))

@@ -1,16 +1,32 @@
 """Matching a cell to one of the labels that a study or a mapping declares."""
 
+import re
 from collections.abc import Callable, Iterable
+from decimal import Decimal
 
 from causalrff.common.data.numbers import parse_number
 from causalrff.common.names import fold, tidy
 
-MISSING_WORDS = frozenset({"", "na", "n/a", "#n/a", "null", "nan", "."})
-TRUTH_WORDS = {"true": 1, "yes": 1, "y": 1, "false": 0, "no": 0, "n": 0}
+MISSING_WORDS = frozenset({"", "na", "n/a", "#n/a", "null", "nan", ".", "\\n"})
+TRUTH_WORDS = dict.fromkeys(["true", "yes", "y", "checked"], 1)
+TRUTH_WORDS |= dict.fromkeys(["false", "no", "n", "unchecked"], 0)
 
 
 def is_missing_word(cell: str) -> bool:
+    """Whether `cell` is one of the usual ways to write a missing value."""
     return fold(cell) in MISSING_WORDS
+
+
+def code_number(cell: str) -> Decimal | None:
+    """The number in `cell`, unless a leading zero makes it a code: 0389 is not 389."""
+    return None if re.match(r"0\d", fold(cell)) else parse_number(cell)
+
+
+def plain_code(cell: str) -> str:
+    """`cell` in one spelling, whether a whole number was stored as 7, 7.0 or 7.0e0."""
+    cell = tidy(cell)
+    number = code_number(cell) if re.fullmatch(r"\d+[.,](00?|\d+[eE]\+?\d\d?)", cell) else None
+    return str(int(number)) if number is not None and number == int(number) else cell
 
 
 class Labels:
@@ -21,12 +37,13 @@ class Labels:
 
     def __init__(self, labels: Iterable[str]) -> None:
         self._labels = list(dict.fromkeys(labels))
-        readings: list[Callable[[str], object]] = [tidy, fold, parse_number]
+        readings: list[Callable[[str], object]] = [tidy, fold, code_number]
         if {0, 1} <= set(map(self._truth, self._labels)):
             readings.append(self._truth)
         self._indexes = [(reading, self._index(reading)) for reading in readings]
 
     def find(self, cell: str) -> str | None:
+        """The label that `cell` spells, if there is exactly one."""
         for reading, index in self._indexes:
             if found := index.get(reading(cell)):
                 return found[0] if len(found) == 1 else None
@@ -39,7 +56,7 @@ class Labels:
         index.pop(None, None)
         return index
 
-    def _truth(self, text: str) -> float | None:
-        # Among the grades 0 to 3, "yes" does not mean 1.
-        number = parse_number(text) if len(self._labels) == 2 else None
-        return number if number in (0, 1) else TRUTH_WORDS.get(fold(text))
+    def _truth(self, text: str) -> object:
+        # Among the grades 0 to 3, "yes" does not mean 1; nor is F false beside M and T.
+        digit = {"t": 1, "f": 0}.get(fold(text), parse_number(text))
+        return digit if len(self._labels) == 2 and digit in (0, 1) else TRUTH_WORDS.get(fold(text))

@@ -17,6 +17,8 @@ _TEXT_ENCODINGS = re.compile(r"ascii|(utf-(8|16|32)|cp|iso8859|mac|koi8|gb|big5|
 
 
 class ColumnMapping(Table):
+    """One column's name, codes and units at a site."""
+
     column: Name | None = None
     values: dict[str, Code] = Field(default_factory=dict)
     missing: tuple[Code, ...] = ()
@@ -24,6 +26,11 @@ class ColumnMapping(Table):
     offset: Number = 0.0  # added after scaling
     decimal: DecimalMark | None = None
     recorded: Annotated[bool, Strict()] = True
+
+    @property
+    def codes(self) -> list[str]:
+        """The site's codes that the table gives a meaning."""
+        return [*self.values, *self.missing]
 
     def _faults(self) -> Iterator[str]:
         if self.scale == 0:
@@ -58,6 +65,7 @@ class SiteMapping(Settings):
 
     @property
     def columns(self) -> dict[str, ColumnMapping]:
+        """The tables, by the study's name for each column."""
         return self.__pydantic_extra__
 
 

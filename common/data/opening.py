@@ -12,27 +12,19 @@ from causalrff.common.data.table import Table
 from causalrff.common.errors import InputError
 from causalrff.common.study import limits
 
-_OTHER_KINDS = {
-    b"\xd0\xcf\x11\xe0": "an old Excel file, or a workbook with a password",
-    b"\x1f\x8b": "compressed with gzip",
-    b"%PDF": "a PDF",
-    b"$FL2": "an SPSS file",
-    b"<stata_dta>": "a Stata file",
-}
-
 
 def path_of(source: Source) -> Path | None:
+    """The path that `source` is, or None for a data frame."""
     return Path(source) if isinstance(source, str | PathLike) else None
 
 
 def open_table(
     source: Source,
     columns: Collection[str],
-    labels: Collection[str] = (),
     mapping: SiteMapping | None = None,
     frame_name: str = "the data frame",
 ) -> Table:
-    """Open a table whose header should name `columns`, and whose cells may hold `labels`."""
+    """Open `source` by its `mapping`, to find `columns`. Messages call a frame `frame_name`."""
     path, mapping = path_of(source), mapping or SiteMapping()
     if path is None:
         return open_frame(source, frame_name)
@@ -44,10 +36,7 @@ def open_table(
         from causalrff.common.data.workbook import open_workbook
 
         return open_workbook(path, columns, mapping.sheet)
-    for signature, kind in _OTHER_KINDS.items():
-        if start.startswith(signature):
-            raise InputError(f"{path} is {kind}. Save it as plain CSV, TSV, xlsx or Parquet.")
-    return open_delimited(path, columns, labels, mapping.encoding)
+    return open_delimited(path, columns, mapping.encoding)
 
 
 def _first_bytes(path: Path) -> bytes:

@@ -9,8 +9,8 @@ import numpy as np
 import polars as pl
 
 from causalrff.common.data import Source
-from causalrff.common.data.decoders import LabelDecoder, NumberDecoder, mapping_table, subject
-from causalrff.common.data.faults import Fault, PatientRows, raise_faults, with_encoding_note
+from causalrff.common.data.decoders import LabelDecoder, NumberDecoder
+from causalrff.common.data.faults import Fault
 from causalrff.common.data.fields import (
     Field,
     Role,
@@ -22,8 +22,7 @@ from causalrff.common.data.fields import (
 from causalrff.common.data.identities import ClusterDecoder, Identities
 from causalrff.common.data.opening import open_table
 from causalrff.common.data.rows import KEPT, CohortBuilder, Rows, append_rows
-from causalrff.common.data.table import LINE, Table, empty_file
-from causalrff.common.errors import InputError
+from causalrff.common.data.table import LINE
 from causalrff.common.names import did_you_mean, fold, listed, tidy
 from causalrff.common.records import Array
 from causalrff.common.study.cohort import Cohort
@@ -47,8 +46,7 @@ class Reader:
         self.study, self.mapping = study, read_mapping(mapping, study)
         self.fields = with_mapping(fields, self.mapping)
         recorded = [field for field in self.fields if field.mapping.recorded]
-        labels = [w for f in recorded for w in (*f.labels, *f.mapping.values, *f.mapping.missing)]
-        self.table = open_table(source, [f.column for f in recorded], labels, self.mapping, name)
+        self.table = open_table(source, [f.column for f in recorded], self.mapping, name)
         self._header_faults: dict[str, str] = {}
         self.positions = self._locate(recorded)
         self._decoders = [
@@ -65,38 +63,39 @@ class Reader:
     def for_cohort(
         cls, source: Source, study: Study, mapping: Path | None, name: str = "the data frame"
     ) -> Self:
+        """For all that `study` needs of `source`, by `mapping`. Messages call a frame `name`."""
         return cls(source, study, mapping, cohort_fields(study), name)
 
     @classmethod
     def for_covariates(cls, source: Source, study: Study, mapping: Path | None) -> Self:
+        """For only the covariates of `study` in `source`, by `mapping`."""
         return cls(source, study, mapping, covariate_fields(study), "the data frame")
 
     def cohort(self) -> Cohort:
+        """The rows that the study keeps."""
         builder = CohortBuilder(self.study)
         for rows in self.rows():
             builder.add(rows)
         return builder.cohort()
 
     def covariates(self) -> Array:
+        """Every row's covariates, even an empty row's of a frame."""
         covariates = np.empty((0, len(self.study.covariates)))
         for rows in self.rows(keep_empty=True):
             append_rows(covariates, rows.covariates)
         return covariates
 
     def rows(self, only: SiteLines | None = None, keep_empty: bool = False) -> Iterator[Rows]:
-        body = PatientRows(self.table)
-        for batch in body.batches(self.positions.values(), keep_empty):
+        """Decoded batches: `only` some lines if given, and empty rows too if `keep_empty`."""
+        for batch in self.table.rows(self.positions.values(), keep_empty):
             sites = np.zeros(batch.height, dtype=np.int64)
             if only is not None:
-                at = np.searchsorted(only.lines, batch[LINE].to_numpy()).clip(
-                    0, len(only.lines) - 1
-                )
+                at = np.searchsorted(only.lines[:-1], batch[LINE].to_numpy())
                 listed_here = only.lines[at] == batch[LINE].to_numpy()
                 batch, sites = batch.filter(listed_here), only.sites[at[listed_here]]
             if batch.height:
                 yield self._decode(batch, sites)
-        faults = [body.ragged, *self._cell_faults()]
-        raise_faults(self.table, [*self._header_faults.values(), *body.emptiness()], faults)
+        self.table.raise_faults(self._cell_faults(), self._header_faults.values())
 
     def clipped(self) -> dict[str, int]:
         """After reading: how many of each column's values [privacy] moved to a bound."""
@@ -104,16 +103,20 @@ class Reader:
         return {d.field.name: d.outside.count for d in numeric if d.outside.count}
 
     def other_labels(self, criterion: int) -> list[str]:
-        """After reading: labels that the study does not know, and that made rows ineligible."""
+        """After reading: unknown labels that failed the criterion with the index `criterion`."""
         decoder = self._decoders[criterion]
         return sorted(decoder.others) if isinstance(decoder, LabelDecoder) else []
 
     def _locate(self, fields: list[Field]) -> dict[str, int]:
         """The position of each of the study's columns that the header has exactly once."""
-        table, wanted = self.table, {fold(field.column) for field in fields}
+        table, wanted = self.table, {fold(field.column): field.column for field in fields}
         spare = [tidy(name) for name in table.header if fold(name) not in wanted]
         if len(spare) == len(table.header) and len(wanted) > 1:
-            raise InputError(_no_header(table, fields))
+            raise table.error(
+                f"has none of the study's columns ({listed(wanted.values())}). "
+                f"What looks most like its header has {listed(table.header)}. Add a header, or "
+                f'map each column: under {fields[0].mapping_table}, column = "its name".'
+            )
         positions = {}
         for field in fields:
             found = table.positions(field.column)
@@ -160,12 +163,12 @@ class Reader:
 
     def _cell_faults(self) -> Iterator[Fault]:
         numeric = [decoder for decoder in self._decoders if isinstance(decoder, NumberDecoder)]
-        decimals = frozenset().union(*(decoder.evidence.decimals for decoder in numeric))
+        decimals = {mark for decoder in numeric for mark in decoder.evidence.decimals}
         for decoder in self._decoders:
             yield from decoder.faults
             if isinstance(decoder, NumberDecoder) and not self.table.numbers_checked:
                 for mark, doubt in decoder.doubts.items():
-                    if not decoder.evidence.settles(mark, decimals, self.table.separator):
+                    if not decoder.evidence.settles(mark, decimals):
                         yield doubt
         for identities in self._identities:
             yield from identities.faults()
@@ -173,7 +176,7 @@ class Reader:
 
 
 def _eligible(criterion: Field, values: Array) -> Array:
-    """A gap meets no criterion."""
+    """A missing value meets no criterion."""
     if criterion.labels:
         return values < len(criterion.eligible)
     low = -np.inf if criterion.low is None else criterion.low
@@ -181,27 +184,15 @@ def _eligible(criterion: Field, values: Array) -> Array:
     return (low <= values) & (values <= high)
 
 
-def _no_header(table: Table, fields: list[Field]) -> str:
-    if not table.header:
-        return str(empty_file(table.name))
-    message = (
-        f"{table.name} has none of the study's columns "
-        f"({listed(dict.fromkeys(field.column for field in fields))}). "
-        f"What looks most like its header has {listed(table.header)}. Add a header, "
-        f'or give each column\'s own name: under {mapping_table(fields[0])}, column = "its name".'
-    )
-    return with_encoding_note(table, message)
-
-
 def _header_fault(field: Field, found: list[int], spare: list[str]) -> str:
     if found:
         places = " and ".join(str(position + 1) for position in found[:5])
-        return f"{subject(field)} is duplicated in the header, as columns {places}. Keep one."
+        return f"{field.subject} is duplicated in the header, as columns {places}. Keep one."
     absent = ", or recorded = false if this site has none" * (field.role is Role.COVARIATE)
     hint = did_you_mean(field.column, spare, 0.5)
     if not hint and any(spare):
         hint = f" The file's other columns are {listed(filter(None, spare), most=6)}."
     return (
-        f"{subject(field)} is missing.{hint}\n      Rename it, "
-        f'or under {mapping_table(field)} write column = "its name here"{absent}.'
+        f"{field.subject} is missing.{hint}\n      Rename it, "
+        f'or under {field.mapping_table} write column = "its name here"{absent}.'
     )

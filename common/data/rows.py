@@ -14,6 +14,8 @@ KEPT = -1
 
 @dataclass(frozen=True)
 class Rows:
+    """One batch, with the rows that the study leaves out."""
+
     covariates: Array
     treatment: Array
     outcome: Array
@@ -30,13 +32,15 @@ class Rows:
 
 
 def append_rows(array: Array, rows: Array) -> None:
-    """Grow in place: the allocator moves a large array's pages rather than copy them."""
+    """Add `rows` to `array` in place: the allocator moves its pages rather than copy them."""
     start = len(array)
     array.resize((start + len(rows), *array.shape[1:]), refcheck=False)
     array[start:] = rows
 
 
 class CohortBuilder:
+    """Gathers one site's batches for a `study`."""
+
     def __init__(self, study: Study) -> None:
         self._covariates = np.empty((0, len(study.covariates)))
         self._treatment, self._outcome = np.empty(0), np.empty(0)
@@ -44,6 +48,7 @@ class CohortBuilder:
         self._clusters = pl.Series(dtype=pl.String) if study.cluster else None
 
     def add(self, rows: Rows) -> None:
+        """Keep or count each of `rows`."""
         kept = rows.reasons == KEPT
         if not kept.all():
             self._excluded += np.bincount(rows.reasons[~kept], minlength=len(self._excluded))
@@ -55,6 +60,7 @@ class CohortBuilder:
             self._clusters.append(rows.clusters)
 
     def cohort(self) -> Cohort:
+        """The rows so far."""
         excluded = tuple(self._excluded.tolist())
         codes = None
         if self._clusters is not None:

@@ -8,6 +8,6 @@ SIGNED_NUMBER = r"^ *[+-](?:[0-9]+[.,]?[0-9]*|[.,][0-9]+)(?:[eE][+-]?[0-9]+)? *$
 
 
 def keep_as_text(cell: str) -> str:
-    """The cell, behind an apostrophe if a spreadsheet would otherwise run it as a formula."""
+    """`cell`, behind an apostrophe if a spreadsheet would otherwise run it as a formula."""
     runs = re.match(FORMULA, cell) and not re.match(SIGNED_NUMBER, cell)
     return f"'{cell}" if runs else cell

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from causalrff.common.data.faults import code_page_note
 from causalrff.common.data.fields import Field, Role, unused_tables
 from causalrff.common.data.labels import Labels
 from causalrff.common.data.reader import Reader
@@ -16,6 +15,7 @@ from causalrff.common.study.plan import Criterion
 
 
 def summarise(reader: Reader, cohort: Cohort) -> str:
+    """Counts and ranges of `cohort`, and what `reader` noticed in reading it."""
     kept, left_out = len(cohort.outcome), sum(cohort.excluded)
     lines = [f"{reader.table.name}: {counted(kept + left_out, 'row')}, of which {kept:,} are kept"]
     reasons = zip(reader.study.exclusion_reasons, cohort.excluded, strict=True)
@@ -48,14 +48,13 @@ def summarise(reader: Reader, cohort: Cohort) -> str:
             "",
             f"The mapping also describes {listed(unused)}, which this study does not use.",
         ]
-    if reader.table.code_page:
-        lines += ["", code_page_note(reader.table)]
+    lines += [line for note in reader.table.notes() for line in ("", note)]
     return "\n".join(map(printable, lines))
 
 
 def prediction_notes(reader: Reader, covariates: Array, scaling: Scaling) -> list[str]:
     """What to bear in mind about predictions for these rows."""
-    notes = [code_page_note(reader.table)] if reader.table.code_page else []
+    notes = reader.table.notes()
     if gaps := int(np.isnan(covariates).any(axis=1).sum()):
         notes.append(f"Predictions for {counted(gaps, 'patient')} rest on incomplete covariates.")
     criteria = {fold(name): criterion for name, criterion in reader.study.eligibility.items()}
@@ -115,6 +114,6 @@ def _describe(field: Field, values: Array) -> str:
             parts.append(f"never recorded here: {listed(absent)}")
     else:
         parts = [f"mean {present.mean():.4g}, from {present.min():.4g} to {present.max():.4g}"]
-    if gaps := len(values) - len(present):
-        parts.append(f"{gaps:,} missing")
+    if missing := len(values) - len(present):
+        parts.append(f"{missing:,} missing")
     return "; ".join(parts)

@@ -1,20 +1,21 @@
 """A table's header and cells, whatever held them, before the study gives them meaning."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import polars as pl
 
+from causalrff.common.data.faults import Fault
+from causalrff.common.data.numbers import cells_as_text, stored_text
 from causalrff.common.errors import InputError
-from causalrff.common.names import fold, tidy
+from causalrff.common.names import counted, did_you_mean, fold, listed, quoted
 from causalrff.common.study import limits
 
 LINE = "line"
-RAGGED = "ragged"
 EMPTY = "empty"
-BATCH_CELLS = 2_000_000
-HEADER_SEARCH_ROWS = 100
+_ENCODING_MEND = (
+    'save it as UTF-8, or name its encoding at the top of the mapping (encoding = "cp1250").'
+)
 
 
 @dataclass(frozen=True)
@@ -22,21 +23,23 @@ class Table:
     """`batches(positions)` yields frames with a column named `str(position)` for each.
 
     Cells are text, or of whatever type the source stored. Each batch also has `LINE`, where the
-    user will find the row, and may have `RAGGED`: the row's count of cells, if that is wrong.
-    Text files and sheets have lost their empty rows. Frames mark theirs in `EMPTY` instead, so that
-    predictions line up with their rows.
+    user will find the row. Text files and sheets have lost their empty rows. Frames mark theirs in
+    `EMPTY` instead, so that predictions line up with their rows.
     """
 
     name: str
     header: tuple[str, ...]
     batches: Callable[[Sequence[int]], Iterator[pl.DataFrame]]
     place: str = "row"  # what the user calls a value of LINE
-    separator: str | None = None
+    faults: tuple[Fault, ...] = ()  # in its shape, noted as the batches are read
     code_page: str | None = None  # set if the text was not Unicode, and no mapping named it
     numbers_checked: bool = False  # part of a table whose decimal marks were found unambiguous
     header_in_doubt: bool = False  # a row above it could be the header, and it a patient's row
+    subheadings: tuple[int, ...] = ()  # the lines of a second header, or of a row of units
 
     def __post_init__(self) -> None:
+        if not self.header:
+            raise self.error("is empty. Export it again, with a header and a row a patient.")
         if len(self.header) > limits.MAX_FILE_COLUMNS:
             raise InputError(
                 f"{self.name} has {len(self.header):,} columns, and the limit is "
@@ -44,56 +47,71 @@ class Table:
             )
 
     def positions(self, column: str) -> list[int]:
-        wanted = fold(column)
-        return [index for index, name in enumerate(self.header) if fold(name) == wanted]
+        """Every place at which the header names `column`."""
+        return [index for index, name in enumerate(self.header) if fold(name) == fold(column)]
 
+    def position(self, column: str) -> int:
+        """The place of `column`, which the header must name exactly once."""
+        if len(found := self.positions(column)) > 1:
+            raise self.error(f"has the column {quoted(column)} twice. Keep one.")
+        if not found:
+            hint = did_you_mean(column, self.header) or f" It has {listed(self.header)}."
+            raise self.error(f"has no column {quoted(column)}.{hint}")
+        return found[0]
 
-class Merit(NamedTuple):
-    """How much a row looks like the header."""
+    def rows(self, positions: Iterable[int], keep_empty: bool = False) -> Iterator[pl.DataFrame]:
+        """Batches of `plain` columns at `positions`, with empty rows only if `keep_empty`."""
+        rows = 0
+        for batch in self.batches(sorted(set(positions))):
+            if EMPTY in batch.columns and not keep_empty and batch[EMPTY].any():
+                batch = batch.filter(~pl.col(EMPTY))
+            if (rows := rows + batch.height) > limits.MAX_FILE_ROWS:
+                limit = f"{limits.MAX_FILE_ROWS:,} rows"
+                raise self.error(f"is past the limit of {limit}. Export only the study's patients.")
+            if batch.height:
+                yield pl.DataFrame(map(plain, batch))
+        if not rows:
+            self.raise_faults()
+            raise self.error("is empty below the header. Export it again, with its rows.")
 
-    wanted: int
-    filled: int
+    def raise_faults(self, faults: Iterable[Fault] = (), general: Iterable[str] = ()) -> None:
+        """Raise one error for the table's own faults, `faults` in cells, and `general` ones."""
+        texts = (fault.text(self.place) for fault in (*self.faults, *faults) if fault.count)
+        if found := list(dict.fromkeys([*general, *texts])):
+            raise self.error("\n  - ".join([f"has {counted(len(found), 'fault')}:", *found]))
 
+    def error(self, predicate: str) -> InputError:
+        """The table's name and then `predicate`, with a hint if its letters may be misread."""
+        if self.code_page and not predicate.isascii():
+            predicate += f"\n{self.notes()[-1]}"
+        elif "\N{REPLACEMENT CHARACTER}" in predicate:
+            predicate += f"\nSome of its letters could not be read. To mend that, {_ENCODING_MEND}"
+        return InputError(f"{self.name} {predicate}")
 
-def find_header(rows: Sequence[Sequence[str]], columns: Collection[str]) -> tuple[int, Merit]:
-    """The row that names the most wanted columns; failing that, the first of the fullest rows."""
-    wanted = set(map(fold, columns))
-    folded = ([name for name in map(fold, row) if name] for row in rows)
-    merits = [Merit(len(wanted.intersection(names)), len(names)) for names in folded]
-    return merits.index(max(merits)), max(merits)
-
-
-def follows_full_row(rows: Sequence[Sequence[str]], header: int) -> bool:
-    """Whether any row above this one has too many cells to be a title."""
-    *above, own = (sum(bool(fold(cell)) for cell in row) for row in rows[: header + 1])
-    return 2 * max(above, default=0) > own
-
-
-def named_width(header: Sequence[str]) -> int:
-    return max((index + 1 for index, name in enumerate(header) if tidy(name)), default=0)
-
-
-def empty_file(name: str) -> InputError:
-    return InputError(f"{name} is empty. Export it again, with a header and a row a patient.")
-
-
-def check_rows(name: str, rows: int) -> None:
-    if rows > limits.MAX_FILE_ROWS:
-        raise InputError(
-            f"{name} is past the limit of {limits.MAX_FILE_ROWS:,} rows. "
-            "Export only the study's patients."
-        )
+    def notes(self) -> list[str]:
+        """What was inferred in order to read the table, for its owner to confirm."""
+        second = "was read as part of the header, and not as a patient."
+        notes = [f"{self.place.title()} {line} {second}" for line in self.subheadings]
+        if self.code_page:
+            guess = f"The file is not Unicode, and was read as {self.code_page}."
+            notes.append(f"{guess} If its accents look wrong, {_ENCODING_MEND}")
+        return notes
 
 
 def plain(column: pl.Series) -> pl.Series:
-    """The column as text, whole numbers or float64."""
-    if column.dtype == pl.Float64 or column.dtype.is_integer():
+    """`column` as text, whole numbers or float64."""
+    kind = column.dtype
+    if kind == pl.Float64 or kind.is_integer():
         return column
-    if column.dtype.is_numeric():
+    if kind.is_float():
         # Through its digits, so that float32's 0.1 is the 0.1 that its CSV would hold.
         return column.cast(pl.String).cast(pl.Float64)
+    if kind.is_decimal():  # a float would merge long ids
+        return stored_text(column)
+    if isinstance(kind, pl.Datetime) and (kind.time_zone or "").startswith(("+", "-")):
+        # polars cannot print a time whose zone is an offset.
+        column = column.to_physical().cast(pl.Datetime(kind.time_unit, "UTC"))
     try:
         return column.cast(pl.String)
     except pl.exceptions.PolarsError:
-        cells = [None if cell is None else str(cell) for cell in column.to_list()]
-        return pl.Series(column.name, cells, dtype=pl.String)
+        return cells_as_text(column.to_list()).alias(column.name)

@@ -1,149 +1,134 @@
-"""Excel workbooks."""
+"""Excel workbooks, which calamine reads."""
 
 import io
 import re
 import zipfile
 from collections.abc import Collection, Iterator, Sequence
-from functools import reduce
+from itertools import chain, count, product
 from pathlib import Path
+from string import ascii_uppercase
 
-import fastexcel
 import polars as pl
+from python_calamine import CalamineWorkbook
 
-from causalrff.common.data.numbers import THOUSAND_WITH_POINT
-from causalrff.common.data.table import (
-    HEADER_SEARCH_ROWS,
-    LINE,
-    Table,
-    empty_file,
-    find_header,
-    follows_full_row,
-)
+from causalrff.common.data.header import SAMPLE_ROWS, find_header
+from causalrff.common.data.numbers import cells_as_text
+from causalrff.common.data.table import LINE, Table
 from causalrff.common.errors import InputError
 from causalrff.common.names import did_you_mean, fold, listed, quoted
 from causalrff.common.study import limits
 
-_FAILURES = (fastexcel.FastExcelError, pl.exceptions.PolarsError, pl.exceptions.PanicException)
+_CHEAP_AREA = 2**21  # cells, which take about 100 MiB
+_COLUMNS = [bytes(c) for n in (1, 2, 3) for c in product(ascii_uppercase.encode(), repeat=n)]
+_FILLED_CELL = re.compile(rb' r="([A-Z]{1,3})(\d{1,9})"(?=[^<>/]*>)')
+_PLACELESS_CELL = re.compile(rb'<(?:\w+:)?c(?![^<>]* r=")[ >]')
+# A formula with no result, or with the 0 that some libraries write in place of one.
+_DOUBTFUL_FORMULA = re.compile(
+    rb"<((?:\w+:)?)c\b([^<>]*)>\s*<\1f[^<>]*(?:/>|>[^<]*</\1f>)\s*"
+    rb"(<\1v ?/>|<\1v>(0?)</\1v>)?\s*</\1c>"
+)
 
 
 def open_workbook(path: Path, columns: Collection[str], sheet: str | None) -> Table:
-    contents = _checked_copy(path)
+    """The sheet of `path` that has `columns`, or the one that a mapping names as `sheet`."""
     try:
-        book = fastexcel.read_excel(contents)
-        names = _candidate_sheets(path, book.sheet_names, sheet)
-        texts = {name: _load(book, name, "string") for name in names}
-        name, at, header = _find_table(path, texts, columns)
-        cells = _cells(texts[name], _load(book, name, "float"), _load(book, name, "boolean"))
-    except BaseException as error:
-        # fastexcel's panics have no class that can be imported.
-        if isinstance(error, _FAILURES) or type(error).__name__ == "PanicException":
-            raise _unreadable(path) from None
+        contents, lines = _prepared(path)
+        book = CalamineWorkbook.from_filelike(io.BytesIO(contents))
+        names = [name for name in book.sheet_names if sheet is None or fold(name) == fold(sheet)]
+        sheets = {n: book.get_sheet_by_name(n).to_python(skip_empty_area=False) for n in names}
+    except (InputError, KeyboardInterrupt):
         raise
-    filled = pl.any_horizontal(pl.exclude(LINE).str.contains(r"\S")).fill_null(False)
-    body = cells.with_row_index(LINE, 1).slice(at + 1).filter(filled)
-
-    def batches(positions: Sequence[int]) -> Iterator[pl.DataFrame]:
-        yield body.select(LINE, *map(str, positions))
-
-    title = f"{path}, sheet {quoted(name)}" if len(book.sheet_names) > 1 else str(path)
-    top = texts[name].head(at + 1).fill_null("").rows()
-    return Table(title, header, batches, header_in_doubt=follows_full_row(top, at))
-
-
-def _unreadable(path: Path) -> InputError:
-    return InputError(
-        f"{path} cannot be read as a workbook: it is damaged, has a password, or is another kind "
-        "of archive. Save it again as xlsx or CSV, without a password."
-    )
-
-
-def _checked_copy(path: Path) -> bytes:
-    """The workbook with its failed cells made visible, provided that it is within the limits.
-
-    A small archive can hold a huge sheet, and one far cell makes the whole rectangle load.
-    """
-    buffer, cells = io.BytesIO(), 0
-    try:
-        with zipfile.ZipFile(path) as archive, zipfile.ZipFile(buffer, "w") as copy:
-            unpacked = sum(member.file_size for member in archive.infolist())
-            for name in set(archive.namelist()) if unpacked <= limits.MAX_WORKBOOK_BYTES else ():
-                part = archive.read(name)
-                cells += _extent(part)
-                copy.writestr(name, _failures_as_text(part) if name.endswith(".xml") else part)
-    except Exception:  # zipfile passes on whatever its decompressors raise
-        raise _unreadable(path) from None
-    if unpacked > limits.MAX_WORKBOOK_BYTES or cells > limits.MAX_WORKBOOK_CELLS:
+    except BaseException:  # zipfile passes on its decompressors' errors, and Rust its panics
         raise InputError(
-            f"{path} is past the limit for a workbook, which is {limits.MAX_WORKBOOK_CELLS:,} "
-            "cells (blank ones included) and 1 GiB unpacked. Save the patients' sheet as CSV."
-        )
-    return buffer.getvalue()
+            f"{path} cannot be read as a workbook: it is damaged, has a password, or is another "
+            "kind of archive. Save it again as xlsx or CSV, without a password."
+        ) from None
+    if not sheets:
+        hint = did_you_mean(sheet or "", book.sheet_names) or f" It has {listed(book.sheet_names)}."
+        raise InputError(f"{path} has no sheet {quoted(sheet or '')}.{hint}")
 
+    def numbered(name: str) -> Iterator[tuple[int, Sequence[object]]]:
+        return zip(chain(lines, count(max(lines, default=0) + 1)), sheets[name], strict=False)
 
-def _failures_as_text(sheet: bytes) -> bytes:
-    """fastexcel makes a gap of #DIV/0!, and of a formula that no spreadsheet has worked out."""
-    unworked = rb'<c (r="\w+")(?: s="\d+")?><f>[^<]*</f>(?:<v ?/>|<v></v>)?</c>'
-    sheet = re.sub(unworked, rb'<c \1 t="str"><v>a formula with no saved result</v></c>', sheet)
-    return re.sub(rb' t="e"(?=[^<>]*><)', b' t="str"', sheet)
-
-
-def _extent(sheet: bytes) -> int:
-    """The cells in the rectangle out to the last ones with a value. A sheet's own claim may lie."""
-    filled = set(re.findall(rb'c r="([A-Z]{1,3})(?=\d+"[^>/]*>)', sheet))
-    last = re.findall(rb'c r="[A-Z]+(\d{1,9})"[^>/]*>', sheet[: sheet.rfind(b"c>")][-(2**17) :])
-    columns = (reduce(lambda number, c: 26 * number + c - 64, name, 0) for name in filled)
-    return max(columns, default=0) * max(map(int, last), default=0)
-
-
-def _candidate_sheets(path: Path, names: list[str], sheet: str | None) -> list[str]:
-    if sheet is None:
-        return names
-    if chosen := [name for name in names if fold(name) == fold(sheet)]:
-        return chosen
-    hint = did_you_mean(sheet, names) or f" It has {listed(names)}."
-    raise InputError(f"{path} has no sheet {quoted(sheet)}, which the mapping names.{hint}")
-
-
-def _load(book: fastexcel.ExcelReader, sheet: str, dtype: fastexcel.DType) -> pl.DataFrame:
-    return book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes=dtype).to_polars()
-
-
-def _find_table(
-    path: Path, texts: dict[str, pl.DataFrame], columns: Collection[str]
-) -> tuple[str, int, tuple[str, ...]]:
-    """The sheet that has the wanted columns, its header's row, and that header."""
-    headers, merits = {}, {}
-    for name, text in texts.items():
-        if rows := text.head(HEADER_SEARCH_ROWS).fill_null("").rows():
-            at, merits[name] = find_header(rows, columns)
-            headers[name] = at, rows[at]
-    if not headers:
-        raise empty_file(str(path))
-    best = max(merits, key=merits.__getitem__)
-    rivals = [name for name in merits if merits[name].wanted == merits[best].wanted > 0]
-    if len(rivals) > 1:
+    tops = {name: zip(range(SAMPLE_ROWS), numbered(name), strict=False) for name in sheets}
+    headers = {
+        name: find_header({line: cells_as_text(row).to_list() for _, (line, row) in top}, columns)
+        for name, top in tops.items()
+    }
+    name, header = max(headers.items(), key=lambda item: item[1][:2])
+    if len(rivals := [n for n in headers if headers[n].wanted == header.wanted > 0]) > 1:
         raise InputError(
             f"{path}: the sheets {listed(rivals)} all have the wanted columns. Keep one, "
-            f"or put sheet = {quoted(best)} at the top of the mapping."
+            f"or put sheet = {quoted(name)} at the top of the mapping."
         )
-    return best, *headers[best]
+    # A cell beyond the last heading is a stray note, and makes no patient of its row.
+    width, end = header.width, header.lines[-1]
+    body = {n: r for n, r in numbered(name) if n > end and any(str(c).strip() for c in r[:width])}
+
+    def batches(positions: Sequence[int]) -> Iterator[pl.DataFrame]:
+        cells = {str(at): cells_as_text([row[at] for row in body.values()]) for at in positions}
+        yield pl.DataFrame({LINE: pl.Series(list(body), dtype=pl.UInt32), **cells})
+
+    title = f"{path}, sheet {quoted(name)}" if len(book.sheet_names) > 1 else str(path)
+    doubt, below = header.in_doubt, header.lines[1:]
+    return Table(title, header.names[:width], batches, header_in_doubt=doubt, subheadings=below)
 
 
-def _cells(texts: pl.DataFrame, numbers: pl.DataFrame, truths: pl.DataFrame) -> pl.DataFrame:
-    """Every cell as text that loses nothing.
+def _prepared(path: Path) -> tuple[bytes, list[int]]:
+    """A copy that calamine reads rightly, and its rows' first numbers if those had to change.
 
-    fastexcel rounds a number when it makes text of it, so numbers come from a second reading.
-    Only a cell stored as a number or a truth value has a truth value, which tells them from text.
+    calamine makes a blank of #DIV/0! and of a formula without a result, so those become text.
     """
-    text, number, truth = pl.col("text"), pl.col("number"), pl.col("truth")
-    exact = number.cast(pl.String).str.strip_suffix(".0")
-    # With a trailing zero, a stored 1.234 cannot be taken for a thousand.
-    plain = pl.when(exact.str.contains(THOUSAND_WITH_POINT)).then(exact + "0").otherwise(exact)
-    stored = truth.is_not_null() & text.cast(pl.Float64, strict=False).is_not_null()
-    cell = pl.when(stored).then(plain).otherwise(text)
-    return pl.DataFrame(
-        pl.DataFrame(dict(zip(("text", "number", "truth"), readings, strict=True)))
-        .select(cell.alias(str(position)))
-        .to_series()
-        for position, readings in enumerate(zip(texts, numbers, truths, strict=True))
-    )
+    with zipfile.ZipFile(path) as archive:
+        _check_size(path, sum(m.file_size for m in archive.infolist()), limits.MAX_WORKBOOK_BYTES)
+        parts = {name: archive.read(name) for name in archive.namelist()}
+    stale = any(re.search(rb'fullCalcOnLoad="[1t]|calcCompleted="[0f]', p) for p in parts.values())
+
+    def formula(cell: re.Match[bytes]) -> bytes:
+        _, attributes, result, zero = cell.groups(b"")
+        if not stale and (zero or (result and b't="str"' in attributes)):
+            return cell[0]
+        place = b"".join(re.findall(rb' r="\w+"', attributes))
+        return b'<c%s t="str"><v>a formula that was never calculated</v></c>' % place
+
+    sheets = {
+        name: _DOUBTFUL_FORMULA.sub(formula, re.sub(rb' t="e"(?=[^<>]*>\s*<)', b' t="str"', part))
+        for name, part in parts.items()
+        if b"sheetData" in part
+    }
+    lines, buffer = _close_up(path, sheets), io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as copy:
+        for name, part in (parts | sheets).items():
+            copy.writestr(name, part)
+    return buffer.getvalue(), lines
+
+
+def _close_up(path: Path, sheets: dict[str, bytes]) -> list[int]:
+    """Take out empty rows and columns, since calamine loads all up to the farthest cell."""
+    used = []  # each sheet's columns and rows
+    for part in sheets.values():
+        if cells := _FILLED_CELL.findall(part):
+            used.append(({column for column, _ in cells}, {int(row) for _, row in cells}))
+    number = {column: n for n, column in enumerate(_COLUMNS, 1)}
+    area = sum(max(map(number.__getitem__, c)) * max(r) for c, r in used)
+    row_number: dict[int, int] = {}
+    # A cell that does not state its place follows the last one, and so cannot be moved.
+    if area > _CHEAP_AREA and not any(_PLACELESS_CELL.search(s) for s in sheets.values()):
+        columns = sorted({column for c, _ in used for column in c}, key=number.__getitem__)
+        number = {column: n for n, column in enumerate(columns, 1)}
+        row_number = {row: n for n, row in enumerate(sorted({n for _, r in used for n in r}), 1)}
+        area = sum(max(map(number.__getitem__, c)) * row_number[max(r)] for c, r in used)
+        for name, part in sheets.items():
+            sheets[name] = _FILLED_CELL.sub(
+                lambda c: b' r="%s%d"' % (_COLUMNS[number[c[1]] - 1], row_number[int(c[2])]), part
+            )
+    _check_size(path, area, limits.MAX_WORKBOOK_CELLS)
+    return list(row_number)
+
+
+def _check_size(path: Path, size: int, limit: int) -> None:
+    if size > limit:
+        raise InputError(
+            f"{path} is past the limit for a workbook, which is {limits.MAX_WORKBOOK_CELLS:,} "
+            "cells and 1 GiB unpacked. Save the patients' sheet as CSV."
+        )

@@ -8,15 +8,17 @@ from pathlib import Path
 import polars as pl
 
 from causalrff.common.data.spreadsheet import FORMULA, SIGNED_NUMBER, keep_as_text
-from causalrff.common.data.table import Table, named_width, plain
+from causalrff.common.data.table import Table, plain
 from causalrff.common.errors import InputError
 from causalrff.common.names import listed, tidy
 from causalrff.common.records import Array
+from causalrff.common.storage.durable import sync_files
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
 
 
 def check_output(out: Path, table: Table, added: Sequence[str], inputs: Iterable[Path]) -> None:
+    """Refuse an `out` that is among `inputs`, or a `table` that has the `added` columns."""
     if out.exists() and any(out.samefile(path) for path in inputs):
         raise InputError(f"{out} is one of the inputs, and would be lost. Choose another name.")
     if out.is_dir() or out.suffix.lower() not in (*_SEPARATORS, ".parquet"):
@@ -29,19 +31,21 @@ def check_output(out: Path, table: Table, added: Sequence[str], inputs: Iterable
 
 
 def write_beside(table: Table, added: Mapping[str, Array], out: Path) -> None:
-    """`out` appears whole or not at all."""
+    """Write `table` and the `added` columns to `out`, which is replaced whole or not at all."""
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=out.parent) as folder:
             draft = Path(folder) / "draft"
             _write(_extended(table, added), draft, _SEPARATORS.get(out.suffix.lower()))
+            sync_files(Path(folder))
             draft.replace(out)
     except OSError as error:
         raise InputError(f"{out} cannot be written: {error.strerror or error}.") from None
 
 
 def _extended(table: Table, added: Mapping[str, Array]) -> Iterator[pl.DataFrame]:
-    names = _distinct(table.header[: named_width(table.header)])
+    named = [at for at, name in enumerate(table.header) if tidy(name)]
+    names = _distinct(table.header[: max(named, default=-1) + 1])
     start = 0
     for batch in table.batches(range(len(names))):
         own = {name: batch[str(position)] for position, name in enumerate(names)}

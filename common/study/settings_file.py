@@ -20,6 +20,10 @@ Number = Annotated[float, Strict()]
 Whole = Annotated[int, Strict()]
 
 _MOST_FAULTS = 30
+# tomllib's memory grows with the square of a key's parts. Ours have 3, and an HL7 OID has about 12.
+_MOST_DOTS = 16
+_KEY_PART = r"""[A-Za-z0-9_-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+'"""
+_DEEP_KEY = re.compile(rf"(?:\.[ \t]*+(?:{_KEY_PART})[ \t]*+){{{_MOST_DOTS + 1}}}")
 _EXPECTED = {
     "model_type": "a table, such as { key = value }",
     "dict_type": "a table, such as { key = value }",
@@ -42,7 +46,7 @@ SettingsT = TypeVar("SettingsT", bound=BaseModel)
 
 
 def read_settings(path: Path, kind: type[SettingsT]) -> SettingsT:
-    """Read and check a file. The error lists each fault with its key and its mend."""
+    """The file at `path`, as a `kind`. The error lists each fault with its key and its mend."""
     try:
         return kind.model_validate(_read_toml(Path(path)))
     except ValidationError as error:
@@ -50,6 +54,7 @@ def read_settings(path: Path, kind: type[SettingsT]) -> SettingsT:
 
 
 def settings_error(path: Path, faults: Sequence[str]) -> InputError:
+    """One error for all the `faults` of the file at `path`."""
     if len(faults) == 1:
         return InputError(f"{path}: {faults[0]}")
     lines = "".join(f"\n  - {fault}" for fault in faults[:_MOST_FAULTS])
@@ -57,7 +62,7 @@ def settings_error(path: Path, faults: Sequence[str]) -> InputError:
 
 
 def refuse(faults: Iterable[str]) -> None:
-    """Raise a validator's faults together, if there are any."""
+    """Raise a validator's `faults` together, if there are any."""
     if lines := "\n".join(faults):
         raise ValueError(lines)
 
@@ -69,11 +74,19 @@ def _read_toml(path: Path) -> dict[str, Any]:
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}. Check the path.") from None
     except UnicodeError:
-        raise InputError(f"{path} is not UTF-8 text. Save it with the encoding UTF-8.") from None
+        raise InputError(
+            f"{path} is not UTF-8 text. Save it with the encoding UTF-8. "
+            "(PowerShell's > writes UTF-16: give `study draft` the option --out FILE instead.)"
+        ) from None
     if len(text) > limits.MAX_SETTINGS_BYTES:
         raise InputError(f"{path} is past the limit of 1 MiB for settings. Is it a data file?")
     # How an editor stores an accent or a space must not change a plan's hash.
     text = unicodedata.normalize("NFC", text).replace("\N{NO-BREAK SPACE}", " ")
+    if deep := _DEEP_KEY.search(text):
+        raise InputError(
+            f"{path}, line {text.count(chr(10), 0, deep.start()) + 1}: a key has more than "
+            f"{_MOST_DOTS} dots, and no setting lies so deep. Put a name with dots in quotes."
+        )
     try:
         return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
@@ -87,13 +100,17 @@ def _read_toml(path: Path) -> dict[str, Any]:
 
 
 def explain_all(errors: list[ErrorDetails], kind: type[BaseModel]) -> list[str]:
+    """pydantic's `errors` for a `kind` of file, each as its key and its mend."""
     for error in errors:
         # A newer file's other faults would only be keys that this version has not heard of.
         if error["loc"] == ("format",) and type(error["input"]) is int and error["input"] > 1:
             return ["format: this file is for a newer version of CausalRFF. Upgrade to read it."]
+    # A table that is only the start of a dotted name lacks its keys, which is no second fault.
+    halves = {error["loc"][:-1] for error in errors if _dotted_name(error, kind)}
     return [
         f"{_key(error['loc'])}: {fault}" if error["loc"] else fault
         for error in errors
+        if not (error["type"] == "missing" and error["loc"][:-1] in halves)
         for fault in _explain(error, kind).split("\n")
     ]
 
@@ -106,6 +123,8 @@ def _key(place: Sequence[int | str]) -> str:
 def _explain(error: ErrorDetails, kind: type[BaseModel]) -> str:
     given, context = error["input"], error.get("ctx", {})
     shown = quoted(given) if isinstance(given, str) else printable(_as_typed(given))
+    if name := _dotted_name(error, kind):
+        return f"a dot starts a table. If this is one name, put it in quotes: {quoted(name)}."
     match error["type"]:
         case "extra_forbidden":
             return _unknown_key(error["loc"], kind)
@@ -128,6 +147,26 @@ def _explain(error: ErrorDetails, kind: type[BaseModel]) -> str:
             return f"write {_EXPECTED[expected]}, not {shown}."
         case _:
             return f"{error['msg'].replace('Input should', 'this must')}, not {shown}."
+
+
+def _dotted_name(error: ErrorDetails, kind: type[BaseModel]) -> str | None:
+    """The user's own name, such as Use.Tob, if TOML has taken it for tables within tables."""
+    place, inner = error["loc"], error["input"]
+    if not isinstance(inner, dict) or len(place) < 2:
+        return None
+    known = _table_at(place[:-1], kind).model_fields
+    if error["type"] == "extra_forbidden" and not did_you_mean(str(place[-1]), known, 0.8):
+        parts, owner = place[-2:], place[:-2]
+    elif error["type"] == "string_type" and str(place[-1]) not in known:
+        parts, owner = place[-1:], place[:-1]  # a code in a mapping's values
+    else:
+        return None
+    if parts[0] in _table_at(owner, kind).model_fields:
+        return None
+    while isinstance(inner, dict) and len(inner) == 1 and not inner.keys() & known.keys():
+        ((part, inner),) = inner.items()
+        parts += (part,)
+    return ".".join(map(str, parts))
 
 
 def _as_typed(value: object) -> str:

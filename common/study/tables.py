@@ -1,7 +1,7 @@
 """The tables of a study file, each checked by itself."""
 
 from collections.abc import Iterator, Sequence
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -79,7 +79,7 @@ class Treatment(Table):
     @classmethod
     def _one_form(cls, given: object) -> object:
         # Left to the union, one slip would be reported once for each of its forms.
-        form = SiteProbabilities if isinstance(given, dict) else Probability | None
+        form: Any = SiteProbabilities if isinstance(given, dict) else Probability | None
         return TypeAdapter(form).validate_python(given)
 
     def probability_at(self, site: str) -> float | None:

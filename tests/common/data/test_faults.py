@@ -1,14 +1,11 @@
 """What has no single right reading gets a message with the column, count, lines and mend."""
 
-import gzip
-import zipfile
 from datetime import date, timedelta
 
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from openpyxl import Workbook
 
 from causalrff.common.data import read_cohort
 from causalrff.common.errors import InputError
@@ -58,7 +55,7 @@ def test_a_faulty_row(tmp_path, row, phrases):
         (HEADER.replace(",", "\t") + "Y\t1\t7\t1.200\t1\t3\nY\t1\t7\t850\t1\t3\n", "ambiguous"),
         (CLEAN.replace("0.5", "1.234").replace("12.25", "1.234.567"), "ambiguous"),
         (CLEAN.replace("drug", "décès").replace("e", "3").encode("cp1252"), "is not Unicode"),
-        (gzip.compress(CLEAN.encode()), "gzip"),
+        (bytes(range(256)) * 4, "is not text"),
         (b"PAR1\x15 and no more", "damaged Parquet"),
         (b"PK\x03\x04 and no more", "cannot be read as a workbook"),
     ],
@@ -89,7 +86,7 @@ def test_workbooks_and_frames_name_their_own_rows(tmp_path):
         read_cohort(pd.DataFrame([*ROWS[1:], bad], columns=ROWS[0]), study())
 
 
-def test_a_workbooks_failed_cells_are_not_gaps(tmp_path):
+def test_a_workbooks_failed_cells_are_not_missing_values(tmp_path):
     rows = [["Y", 1, "#N/A", dose, 1, 3] for dose in ("#DIV/0!", "=1+1", date(2024, 5, 1))]
     with pytest.raises(InputError) as caught:
         read_cohort(write_workbook(tmp_path / "data.xlsx", patients=[ROWS[0], *rows]), study())
@@ -137,22 +134,6 @@ def test_what_is_not_a_table(source, phrase):
 def test_a_file_past_a_limit(tmp_path, monkeypatch, limit, size):
     monkeypatch.setattr(limits, limit, size)
     assert "limit" in refusal(tmp_path, CLEAN)
-
-
-@pytest.mark.parametrize("declares_its_size", [True, False])
-def test_a_far_cell_does_not_make_a_workbook_fill_the_memory(tmp_path, declares_its_size):
-    book = Workbook()
-    book.active["A1"], book.active["XFD1048576"] = "drug", "x"
-    book.save(tmp_path / "saved.xlsx")
-    with (
-        zipfile.ZipFile(tmp_path / "saved.xlsx") as saved,
-        zipfile.ZipFile(tmp_path / "data.xlsx", "w") as copy,
-    ):
-        for name in saved.namelist():
-            size = b"" if declares_its_size else b'<dimension ref="A1:XFD1048576"/>'
-            copy.writestr(name, saved.read(name).replace(b" />", b"/>").replace(size, b""))
-    with pytest.raises(InputError, match="limit for a workbook"):
-        read_cohort(tmp_path / "data.xlsx", study())
 
 
 def test_privacy_clips_what_would_be_refused(tmp_path):

@@ -123,20 +123,20 @@ def test_rarer_forms(tmp_path, text):
 @pytest.mark.parametrize(
     ("encoding", "level"),
     [
-        ("cp1250", "Łódź"),
+        ("cp1250", "Płeć żeńska"),
         ("cp1251", "Москва"),
         ("cp1252", "São João"),
         ("cp1252", "Zürich"),
         ("cp1253", "Αθήνα"),
         ("cp1254", "Kadıköy"),
-        ("cp1257", "Rīga"),
+        ("cp1257", "Rīgā, Liepājā"),
         ("cp932", "東京"),
         ("gb18030", "北京"),
         ("cp949", "서울"),
     ],
 )
-def test_the_studys_labels_pick_the_code_page_however_late_they_come(tmp_path, encoding, level):
-    text = "drug,died,city\n" + "Y,1,other\n" * 8000 + f"N,0,{level}\n"
+def test_a_code_page_is_found_however_late_its_first_accent_comes(tmp_path, encoding, level):
+    text = "drug,died,city\n" + "Y,1,other\n" * 8000 + as_text([["N", 0, level]])
     covariates = {"city": {"type": "categorical", "levels": ["other", level]}}
     cohort = read(tmp_path, text.encode(encoding), covariates=covariates)
     assert (cohort.covariates.sum(), cohort.covariates[-1, 0]) == (1, 1)
@@ -170,7 +170,7 @@ def test_a_word_processors_punctuation_matches_the_plain_kind(tmp_path):
     np.testing.assert_array_equal(cohort.covariates, [[0], [1]])
 
 
-def test_a_declared_level_is_never_a_gap(tmp_path):
+def test_a_declared_level_is_never_missing(tmp_path):
     covariates = {"region": {"type": "categorical", "levels": ["EU", "NA"]}}
     cohort = read(tmp_path, "drug,died,region\nY,1,NA\nN,0,NULL\n", covariates=covariates)
     np.testing.assert_array_equal(cohort.covariates, [[1], [np.nan]])
