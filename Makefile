@@ -56,7 +56,7 @@ include deploy/targets.mk
 LOCK := uv pip compile pyproject.toml --quiet --universal --python-version 3.11 --no-header --no-annotate
 lock:
 	$(LOCK) --all-extras -o requirements/peers.txt
-	$(LOCK) --extra dev --extra privacy -c requirements/peers.txt -o requirements/dev.txt
+	$(LOCK) --extra dev --extra database --extra privacy --extra statistics -c requirements/peers.txt -o requirements/dev.txt
 	$(LOCK) -c requirements/peers.txt -o requirements/runtime.txt
 
 $(BIN)/pip:

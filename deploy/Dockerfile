@@ -11,6 +11,8 @@ ARG INSTALL="/tmp/installer/bin/pip --python /opt/causalrff/bin/python install -
 ARG PRIVACY=
 # Any value adds the build of polars for processors without AVX2.
 ARG OLD_CPU=
+# Drivers for a site's data: database, statistics, or both with a comma between.
+ARG SOURCES=
 COPY requirements/runtime.txt /tmp/
 RUN python3 -m venv /tmp/installer && python3 -m venv --without-pip /opt/causalrff \
     && ${INSTALL} --no-deps --no-compile -r /tmp/runtime.txt \
@@ -18,6 +20,7 @@ RUN python3 -m venv /tmp/installer && python3 -m venv --without-pip /opt/causalr
 COPY . /tmp/project
 # The imports prove the installation, and leave byte code for just the modules that are used.
 RUN ${INSTALL} "/tmp/project${PRIVACY:+[privacy]}" ${OLD_CPU:+"polars[rtcompat]"} \
+    && if [ -n "${SOURCES}" ]; then ${INSTALL} "/tmp/project[${SOURCES}]"; fi \
     && /opt/causalrff/bin/python -c \
     "import causalrff.api, causalrff.cli, causalrff.client.site.daemon, causalrff.server.service.serving"
 

@@ -35,7 +35,7 @@ class RunBooks:
         self._automatic = policy.approval == "automatic"
         self.fingerprint: bytes | None = None
         self.check_consent()  # first, so that an unapproved plan costs no pass over the data
-        self.fingerprint = folder.fingerprint(study)
+        self.fingerprint = folder.fingerprint(study, run)
         self.check_consent()
         with _within_budget():  # now, so that no other site spends on a run that cannot finish
             folder.ledger.check(study, policy, run)

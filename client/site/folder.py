@@ -4,24 +4,39 @@ import hashlib
 import hmac
 import json
 import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Literal, Self
+from typing import TYPE_CHECKING, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from causalrff.client.site import audit, consent, ledger
 from causalrff.client.site.policy import POLICY_TEMPLATE
+from causalrff.client.site.snapshots import Snapshots
+from causalrff.common.data import read_query, sas_catalog
 from causalrff.common.errors import InputError
 from causalrff.common.storage.durable import Database, write_private
 from causalrff.common.study.cohort import Cohort
 from causalrff.common.study.plan import Study
 from causalrff.common.study.settings_file import Settings, Whole, read_settings
 
+if TYPE_CHECKING:
+    from causalrff.common.data.database import DatabaseQuery
+
+_APPROVAL = "approval"  # stands for a run, in the snapshot that a steward decides on
+
+_FILE_TEMPLATE = """\
+# The export. A change counts at once, and each plan then needs approval on the new file.
+data = {}"""
+_DATABASE_TEMPLATE = """\
+# The database, and the file that holds your query. Each run takes a snapshot of the query's rows.
+database = {}
+query = {}"""
 _SETTINGS_TEMPLATE = """\
 format = 1
 
-# The export. A change counts at once, and each plan then needs approval on the new file.
-data = {data}
+{source}
 
 # The two numbers below are read when the daemon starts. Neither changes a result.
 
@@ -35,9 +50,20 @@ data = {data}
 
 class SiteSettings(Settings):
     format: Literal[1] = 1
-    data: str  # relative to the folder, unless absolute
+    # Paths are relative to the folder, unless absolute.
+    data: str | None = None
+    database: str | None = Field(default=None, repr=False)
+    query: str | None = None
     cache_mib: Whole = Field(default=1024, ge=0)
     threads: Whole | None = Field(default=None, ge=1, le=1024)
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if not bool(self.database) == bool(self.query) != bool(self.data):
+            raise ValueError("give either data, or both database and query.")
+        if "://" in (self.data or ""):  # as a path, it would be logged with its password
+            raise ValueError("data is for a file. Give a URI as database, with a query.")
+        return self
 
 
 class SiteFolder:
@@ -47,7 +73,8 @@ class SiteFolder:
         self.path = path
         self.settings_file = path / "site.toml"
         stamp, self.settings = _stamp(self.settings_file), self._read_settings()
-        self._named = stamp, self.settings.data
+        self._named = stamp, self.settings
+        self._snapshots = Snapshots(path / "snapshots")
         self.mapping_file = path / "mapping.toml"
         self.policy_file = path / "policy.toml"
         self.results = path / "results"
@@ -58,23 +85,25 @@ class SiteFolder:
         self._hashed: tuple[object, bytes] = (None, b"")
 
     @classmethod
-    def create(cls, path: Path, data: Path, mapping_template: str) -> Self:
-        """Files that are there already are kept."""
+    def create(cls, path: Path, data: "Path | DatabaseQuery", mapping_template: str) -> Self:
+        """A site at `path` for `data`, with `mapping_template`. Files that are there are kept."""
         if (path / "site.toml").exists():
             raise InputError(
                 f"{path} already holds a site. To use another data file, edit {path / 'site.toml'}."
             )
-        if not data.is_file():
+        if not isinstance(data, Path):
+            uri = data.url.render_as_string(hide_password=False)
+            source = _DATABASE_TEMPLATE.format(_toml(uri), _toml(data.file))
+        elif data.is_file():
+            source = _FILE_TEMPLATE.format(_toml(data.absolute()))
+        else:
             raise InputError(f"{data} is not a file. Give the path of this site's export.")
         path.mkdir(mode=0o700, parents=True, exist_ok=True)
         files = {
             "policy.toml": POLICY_TEMPLATE,
             "mapping.toml": mapping_template,
             "fingerprint.key": secrets.token_hex(32),
-            # A JSON string is also a TOML one.
-            "site.toml": _SETTINGS_TEMPLATE.format(
-                data=json.dumps(str(data.absolute()), ensure_ascii=False)
-            ),
+            "site.toml": _SETTINGS_TEMPLATE.format(source=source),
         }
         for name, text in files.items():
             if not (path / name).exists():
@@ -82,23 +111,60 @@ class SiteFolder:
         return cls(path)
 
     @property
-    def data_file(self) -> Path:
-        """The one that site.toml names now, so that a daemon and its steward mean the same."""
+    def source(self) -> "Path | DatabaseQuery":
+        """What site.toml names now, so that a daemon and its steward mean the same."""
         if (stamp := _stamp(self.settings_file)) != self._named[0]:
-            self._named = stamp, self._read_settings().data
-        return self.path / self._named[1]
+            self._named = stamp, self._read_settings()
+        named = self._named[1]
+        if named.database and named.query:
+            return read_query(named.database, Path(named.query), self.path)
+        return self.path / (named.data or "")
 
-    def stamp(self) -> object:
-        """A cheap value that changes whenever the data, the mapping or the policy may have."""
-        return [_stamp(file) for file in (self.data_file, self.mapping_file, self.policy_file)]
+    @property
+    def source_name(self) -> str:
+        """How messages name the data."""
+        return str(source) if isinstance(source := self.source, Path) else source.name
 
-    def fingerprint(self, study: Study) -> bytes:
-        """The state of the data and its mapping. Being keyed, it tells an outsider nothing."""
-        stamp, (hashed_at, contents) = self.stamp(), self._hashed
+    def stamp(self, run: str = _APPROVAL) -> object:
+        """A cheap value that changes whenever the data of `run`, the mapping or the policy may."""
+        files = *self._data_files(run), self.mapping_file, self.policy_file
+        return [(file, _stamp(file)) for file in files]
+
+    @contextmanager
+    def approving(self, study: Study) -> Iterator[None]:
+        """Within the block, a database has a new snapshot for the steward to decide on.
+
+        If the block succeeds, the runs of `study` that have yet to start take those very rows.
+        """
+        self.discard_snapshots()
+        try:
+            yield
+            if not isinstance(source := self.source, Path):
+                plan = study.plan_hash
+                runs = [o.run for o in self.consent.open_offers() if o.study.plan_hash == plan]
+                waiting = [run for run in runs if not self.consent.joined_plan(run)]
+                self._snapshots.share(_APPROVAL, source, waiting)
+        finally:
+            self.discard_snapshots()
+
+    def discard_snapshots(self) -> None:
+        """Remove those that no open run needs."""
+        self._snapshots.keep_only(offer.run for offer in self.consent.open_offers())
+
+    def fingerprint(self, study: Study, run: str = _APPROVAL) -> bytes:
+        """The state of the data of `run` and the mapping, for `study`.
+
+        Being keyed, it tells an outsider nothing.
+        """
+        stamp, (hashed_at, contents) = self.stamp(run), self._hashed
         try:
             if stamp != hashed_at:
-                mapping = _sha256(self.mapping_file) if self.mapping_file.exists() else b""
-                contents = _sha256(self.data_file) + mapping
+                if isinstance(source := self.source, Path):
+                    contents = b"".join(map(_sha256, self._data_files(run)))
+                else:
+                    # Snapshots remember their own digests, and have no stamp until taken.
+                    contents, stamp = self._snapshots.digest(run, source), None
+                contents += _sha256(self.mapping_file) if self.mapping_file.exists() else b""
                 self._hashed = stamp, contents
             key = (self.path / "fingerprint.key").read_bytes()
         except OSError as error:
@@ -106,33 +172,51 @@ class SiteFolder:
         return hmac.digest(key, contents + study.plan_hash.encode(), "sha256")
 
     def cohort(
-        self, study: Study, fingerprint: bytes, *, forgiving: bool = False, vetted: bool = True
+        self,
+        study: Study,
+        fingerprint: bytes,
+        run: str = _APPROVAL,
+        *,
+        forgiving: bool = False,
+        vetted: bool = True,
     ) -> Cohort:
-        """The rows, provided that the files are still in the given state once they are read.
+        """The rows of `run` for `study`, provided that they still have `fingerprint` once read.
 
-        A plan is `vetted` if a steward has read it.
+        A `forgiving` read goes on past faulty cells. A plan is `vetted` if a steward has read it.
         """
         from causalrff.client.site.forgiving import ForgivingReader  # polars is slow to load
         from causalrff.common.data.reader import Reader
 
         mapping = self.mapping_file if self.mapping_file.exists() else None
         kind = ForgivingReader if forgiving else Reader
-        reader = kind.for_cohort(self.data_file, study, mapping)
+        source, name = self.source, self.source_name
+        rows = source if isinstance(source, Path) else self._snapshots.rows(run, source)
+        reader = kind.for_cohort(rows, study, mapping, name)
         # The header is the row that has the plan's names. A plan could name a patient's values
         # instead, and learn at no cost whether the site is then ready.
         if forgiving and not vetted and reader.table.header_in_doubt:
             raise InputError(
-                f"{self.data_file} has a full row above the one that names the study's columns, "
+                f"{name} has a full row above the one that names the study's columns, "
                 "so that may be a patient's. If it is the header, remove the rows above it, or "
                 'set approval = "manual".'
             )
         cohort = reader.cohort()
-        if self.fingerprint(study) != fingerprint:
-            raise InputError(f"{self.data_file} or its mapping changed while it was being read.")
+        if self.fingerprint(study, run) != fingerprint:
+            raise InputError(f"{name} or its mapping changed while it was being read.")
         return cohort
+
+    def _data_files(self, run: str) -> list[Path]:
+        if isinstance(source := self.source, Path):
+            return [source, *filter(None, [sas_catalog(source)])]
+        return [self._snapshots.file(run, source)]
 
     def _read_settings(self) -> SiteSettings:
         return read_settings(self.settings_file, SiteSettings)
+
+
+def _toml(text: object) -> str:
+    """A JSON string is also a TOML one."""
+    return json.dumps(str(text), ensure_ascii=False)
 
 
 def _stamp(file: Path) -> tuple[int, ...] | None:

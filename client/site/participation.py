@@ -80,7 +80,7 @@ class Participation:
 
     def _open_files(self, study: Study) -> tuple[Gate, RunBooks]:
         """The gate to the files as they are now. They are read again only when they change."""
-        if (stamp := self._folder.stamp()) != self._stamp:
+        if (stamp := self._folder.stamp(self._run)) != self._stamp:
             self._stamp, self._opened = stamp, None
         if self._opened is None:
             policy = read_policy(self._folder.policy_file)
@@ -90,6 +90,7 @@ class Participation:
                 cohort = self._folder.cohort(
                     study,
                     books.fingerprint,
+                    self._run,
                     forgiving=bool(study.privacy),
                     vetted=policy.approval == "manual",
                 )

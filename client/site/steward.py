@@ -25,8 +25,16 @@ def approve(site: SiteFolder, study: Study) -> Cohort:
             raise InputError(
                 f"this site is {quoted(name)}; the study is for {listed(study.sites)}."
             )
-    policy, fingerprint = read_policy(site.policy_file), site.fingerprint(study)
-    cohort = site.cohort(study, fingerprint)
+    with site.approving(study):
+        fingerprint = site.fingerprint(study)
+        cohort = site.cohort(study, fingerprint)
+        _check_policy(site, study, cohort)
+    site.consent.approve(study, fingerprint)
+    return cohort
+
+
+def _check_policy(site: SiteFolder, study: Study, cohort: Cohort) -> None:
+    policy = read_policy(site.policy_file)
     reasons = refusal_reasons(policy, study, cohort)
     try:
         site.ledger.check(study, policy)
@@ -37,8 +45,6 @@ def approve(site: SiteFolder, study: Study) -> Cohort:
             f"{site.policy_file} refuses this study: {'; '.join(reasons)}. Change the policy, or "
             "decline with `causalrff site withdraw`."
         )
-    site.consent.approve(study, fingerprint)
-    return cohort
 
 
 def pending_offers(site: SiteFolder) -> list[tuple[Offer, bool]]:
@@ -48,7 +54,8 @@ def pending_offers(site: SiteFolder) -> list[tuple[Offer, bool]]:
     for offer in site.consent.open_offers():
         code = site.consent.standing(offer.run, None, automatic)
         if code == wire.READY:
-            code = site.consent.standing(offer.run, site.fingerprint(offer.study), automatic)
+            fingerprint = site.fingerprint(offer.study, offer.run)
+            code = site.consent.standing(offer.run, fingerprint, automatic)
         if code in (wire.UNAPPROVED, wire.APPROVAL_OUTDATED):
             pending[offer.study.plan_hash] = offer, code == wire.APPROVAL_OUTDATED
     return list(pending.values())

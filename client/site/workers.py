@@ -85,4 +85,5 @@ class Site:
                     self._save(*read_findings(ending.findings), draft)
             facts["results"] = str(folder)
         self._folder.consent.close(run, state)
+        self._folder.discard_snapshots()
         log.info("run ended", extra=facts)

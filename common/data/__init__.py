@@ -3,13 +3,18 @@
 polars is imported when a table is first read, since the coordinator never reads one.
 """
 
+from importlib.util import find_spec
 from os import PathLike
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
+from causalrff.common.errors import InputError
 from causalrff.common.records import Array
 from causalrff.common.study.cohort import Cohort
 from causalrff.common.study.plan import Study
+
+if TYPE_CHECKING:
+    from causalrff.common.data.database import DatabaseQuery
 
 
 class Frame(Protocol):
@@ -34,3 +39,23 @@ def read_covariates(source: Source, study: Study, mapping: Path | None = None) -
     from causalrff.common.data.reader import Reader
 
     return Reader.for_covariates(source, study, mapping).covariates()
+
+
+def read_query(uri: str, file: Path, folder: Path = Path()) -> "DatabaseQuery":
+    """The query in `file`, for the database at `uri`. Relative paths start at `folder`."""
+    require_extra("database", "sqlalchemy", "a database")
+    from causalrff.common.data.database import DatabaseQuery
+
+    return DatabaseQuery.read(uri, file, folder)
+
+
+def sas_catalog(path: Path) -> Path | None:
+    """The file that holds the value labels of the SAS table at `path`, if there is one."""
+    names = [path.stem, "formats"] if path.suffix.lower() == ".sas7bdat" else []
+    return next(filter(Path.is_file, (path.with_name(f"{n}.sas7bcat") for n in names)), None)
+
+
+def require_extra(extra: str, module: str, source: str) -> None:
+    """Refuse `source` unless `module`, which the package's `extra` brings, is installed."""
+    if find_spec(module) is None:
+        raise InputError(f"{source} needs {module}. Run: pip install 'causalrff[{extra}]'")

@@ -1,7 +1,7 @@
 """From one column's cells to the study's numbers, noting each cell that has no right reading."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from decimal import Decimal
 
 import numpy as np
@@ -11,6 +11,7 @@ from causalrff.common.data.faults import Fault
 from causalrff.common.data.fields import Field, Role
 from causalrff.common.data.labels import Labels, is_missing_word
 from causalrff.common.data.numbers import THOUSAND, MarkEvidence, parse_number, spelling
+from causalrff.common.data.table import labelled
 from causalrff.common.names import listed, nearest, quoted
 from causalrff.common.study import limits
 
@@ -25,9 +26,9 @@ def _each_distinct(cells: pl.Series, read: Callable[[str], float | None]) -> pl.
 
 
 class LabelDecoder:
-    """Reads the cells of a `field` that has labels."""
+    """Reads the cells of a `field` that has labels, given the source's `value_labels`."""
 
-    def __init__(self, field: Field) -> None:
+    def __init__(self, field: Field, value_labels: Mapping[str, str]) -> None:
         self.field = field
         self._labels = Labels(field.labels)
         self._codes = Labels(field.mapping.codes)
@@ -46,14 +47,18 @@ class LabelDecoder:
         )
         self.faults = [self._undeclared]
         self.others: set[str] = set()  # some cells that met none of a criterion's levels
+        # A study may know a labelled column by its labels or by its codes. The mapping comes first.
+        own = {c: label for c, label in value_labels.items() if self._codes.find(c) is None}
+        self._value_labels = own if self._known(own.values()) >= self._known(own) else {}
 
     def decode(self, cells: pl.Series, lines: pl.Series, checked: pl.Series) -> pl.Series:
         """The index of each of `cells` among the labels. Faults in `checked` `lines` are noted."""
+        cells = labelled(cells, self._value_labels)
         indexes = _each_distinct(cells, self._read)
         if self.field.closed:
             self._undeclared.add(indexes.is_nan() & checked, lines, cells)
         elif len(self.others) < limits.MAX_LEVELS:
-            others = cells.filter(indexes.is_nan()).cast(pl.String).unique().sort()
+            others = cells.filter(indexes.is_nan()).unique().sort()
             self.others |= set(others.head(limits.MAX_LEVELS))
         return indexes
 
@@ -69,6 +74,9 @@ class LabelDecoder:
         if code is None and label in self._coded and parse_number(cell) is not None:
             return UNREADABLE
         return float(self.field.labels.index(label))
+
+    def _known(self, cells: Iterable[str]) -> int:
+        return sum(index is not None and not math.isnan(index) for index in map(self._read, cells))
 
     def _with_nearest(self, cell: str) -> str:
         near = nearest(cell, [*self.field.labels, *self.field.mapping.values], cutoff=0.25)

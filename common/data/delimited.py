@@ -1,7 +1,10 @@
 """CSV and its relatives, read a block at a time."""
 
 import csv
+import gzip
+import io
 import re
+import zlib
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -9,7 +12,7 @@ from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from statistics import mode
-from typing import TextIO
+from typing import BinaryIO, TextIO, cast
 
 import polars as pl
 
@@ -31,6 +34,7 @@ _LEAST_CONFIDENCE = 0.01
 def open_delimited(path: Path, columns: Collection[str], encoding: str | None) -> Table:
     """The text file `path`, whose header should name `columns`, in `encoding` if it is known."""
     csv.field_size_limit(limits.MAX_LINE_LENGTH)
+    _check_unpacked_size(path)
     codec = encoding or _encoding(path)
     with _open(path, codec) as text:
         head = [line.lstrip("\ufeff") for line in islice(_lines(path, text), SAMPLE_ROWS)]
@@ -59,8 +63,27 @@ def open_delimited(path: Path, columns: Collection[str], encoding: str | None) -
     return Table(str(path), header.names, batches, "line", (ragged,), guessed, False, doubt, below)
 
 
+@contextmanager
+def _open_bytes(path: Path) -> Iterator[BinaryIO]:
+    try:
+        with path.open("rb") as file:
+            packed = file.peek(2).startswith(b"\x1f\x8b")
+            yield cast(BinaryIO, gzip.GzipFile(fileobj=file)) if packed else file
+    except (gzip.BadGzipFile, EOFError, zlib.error):
+        raise InputError(f"{path} is a damaged gzip file. Export it again.") from None
+
+
+def _check_unpacked_size(path: Path) -> None:
+    with _open_bytes(path) as file:
+        if isinstance(file, gzip.GzipFile) and file.seek(limits.MAX_FILE_BYTES) and file.read(1):
+            raise InputError(
+                f"{path} is past the limit of {limits.MAX_FILE_BYTES // 2**30} GiB once unpacked. "
+                "Export only the study's columns, or save it as Parquet."
+            )
+
+
 def _encoding(path: Path) -> str:
-    with path.open("rb") as file:
+    with _open_bytes(path) as file:
         # A table's first accent can come after a million rows, or never.
         blocks = iter(partial(file.read, 2**16), b"")
         sample = next((b for b in blocks if not b.isascii() or b"\0" in b[:4]), None)
@@ -82,7 +105,7 @@ def _encoding(path: Path) -> str:
 def _open(path: Path, codec: str) -> Iterator[TextIO]:
     try:
         # A damaged byte then matters only in a cell that the study reads, which reports it.
-        with path.open(encoding=codec, errors="replace") as text:
+        with _open_bytes(path) as file, io.TextIOWrapper(file, codec, "replace") as text:
             yield text
     except UnicodeError:
         raise InputError(

@@ -16,7 +16,7 @@ from causalrff.common.data.identifiers import identifier_sign
 from causalrff.common.data.labels import Labels, code_number, is_missing_word, plain_code
 from causalrff.common.data.numbers import parse_number
 from causalrff.common.data.opening import open_table
-from causalrff.common.data.table import Table
+from causalrff.common.data.table import Table, labelled
 from causalrff.common.errors import InputError
 from causalrff.common.names import fold, listed, printable, quoted, repeated, tidy
 from causalrff.common.study import limits
@@ -92,6 +92,7 @@ def _sample(table: Table, outcome_at: int) -> tuple[dict[int, _Column], int]:
     rows = 0
     for batch in table.rows(columns):
         batch = batch.head(SAMPLE_ROWS - rows)
+        batch = batch.with_columns(_labelled(table, at, batch[str(at)]) for at in columns)
         outcomes = batch[str(outcome_at)].cast(pl.String).fill_null("")
         if outcomes.n_unique() > _MOST_LEVELS:  # not binary, and its pairs would be as many as rows
             outcomes = pl.repeat("", batch.height, eager=True)
@@ -106,6 +107,13 @@ def _sample(table: Table, outcome_at: int) -> tuple[dict[int, _Column], int]:
             break
     table.raise_faults()
     return columns, rows
+
+
+def _labelled(table: Table, at: int, cells: pl.Series) -> pl.Series:
+    """A column's value labels, unless they are only remarks on some of its numbers."""
+    labels, cells = table.value_labels.get(table.header[at], {}), cells.cast(pl.String)
+    codes = (plain_code(cell) for cell in cells.drop_nulls().unique() if cell)
+    return labelled(cells, labels) if labels and all(c in labels for c in codes) else cells
 
 
 def _text(value: object) -> str:

@@ -1,11 +1,12 @@
 """Copying the study's columns of a checked table into a file that reads the same."""
 
 import io
+import json
 from pathlib import Path
 
 import polars as pl
 
-from causalrff.common.data.frames import NUMBERS_CHECKED
+from causalrff.common.data.frames import NUMBERS_CHECKED, VALUE_LABELS
 from causalrff.common.data.reader import Reader
 from causalrff.common.data.table import LINE
 from causalrff.common.errors import writing
@@ -26,7 +27,8 @@ def write_cells(cells: pl.DataFrame, reader: Reader, path: Path) -> None:
     # Through memory, because polars turns a failed write into an error of its own.
     packed = io.BytesIO()
     # One site's rows alone may not show which mark is the decimal one.
-    pl.DataFrame(columns).write_parquet(packed, metadata={NUMBERS_CHECKED: "1"})
+    metadata = {NUMBERS_CHECKED: "1", VALUE_LABELS: json.dumps(reader.table.value_labels)}
+    pl.DataFrame(columns).write_parquet(packed, metadata=metadata)
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(packed.getbuffer())

@@ -1,5 +1,6 @@
 """Parquet files and data frames, whose columns already have names and types."""
 
+import json
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -13,7 +14,9 @@ from causalrff.common.data.numbers import cells_as_text
 from causalrff.common.data.table import EMPTY, LINE, Table
 from causalrff.common.errors import InputError
 
-NUMBERS_CHECKED = "causalrff.numbers_checked"  # a key of a Parquet file's metadata
+# Keys of the metadata in a Parquet file that `extract` wrote.
+NUMBERS_CHECKED = "causalrff.numbers_checked"
+VALUE_LABELS = "causalrff.value_labels"
 BATCH_CELLS = 2_000_000
 
 Slicer = Callable[[Sequence[int], int, int], list[pl.Series]]  # positions, first row, rows
@@ -26,7 +29,8 @@ def open_parquet(path: Path) -> Table:
     with _parquet_faults(path), path.open("rb") as file:
         scan = pl.scan_parquet(path.resolve(), glob=False, hive_partitioning=False)
         schema, rows = scan.collect_schema(), scan.select(pl.len()).collect().item()
-        checked = NUMBERS_CHECKED in pl.read_parquet_metadata(file)
+        metadata = pl.read_parquet_metadata(file)
+        labels = json.loads(metadata.get(VALUE_LABELS, "{}"))
 
     def columns(positions: Sequence[int], start: int, length: int) -> list[pl.Series]:
         with _parquet_faults(path):
@@ -37,14 +41,14 @@ def open_parquet(path: Path) -> Table:
         at for at, t in enumerate(schema.values()) if t in (pl.String, pl.Float64) or t.is_integer()
     ]
     table = sliced_table(str(path), schema.names(), rows, columns, usual)
-    return replace(table, numbers_checked=checked)
+    return replace(table, numbers_checked=NUMBERS_CHECKED in metadata, value_labels=labels)
 
 
 @contextmanager
 def _parquet_faults(path: Path) -> Iterator[None]:
     try:
         yield
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError):
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError, ValueError):
         raise InputError(f"{path} is a damaged Parquet file. Export it again.") from None
 
 

@@ -25,7 +25,7 @@ def code_number(cell: str) -> Decimal | None:
 def plain_code(cell: str) -> str:
     """`cell` in one spelling, whether a whole number was stored as 7, 7.0 or 7.0e0."""
     cell = tidy(cell)
-    number = code_number(cell) if re.fullmatch(r"\d+[.,](00?|\d+[eE]\+?\d\d?)", cell) else None
+    number = code_number(cell) if re.fullmatch(r"-?\d+[.,](00?|\d+[eE]\+?\d\d?)", cell) else None
     return str(int(number)) if number is not None and number == int(number) else cell
 
 

@@ -1,6 +1,6 @@
 """One pass over a table, in the study's terms."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -52,7 +52,7 @@ class Reader:
         self._decoders = [
             NumberDecoder(field, clip=bool(study.privacy))
             if field.is_number
-            else LabelDecoder(field)
+            else LabelDecoder(field, self._value_labels(field))
             for field in self.fields
             if field.role not in (Role.ID, Role.CLUSTER)
         ]
@@ -125,6 +125,10 @@ class Reader:
             else:
                 self._header_faults[fold(field.name)] = _header_fault(field, found, spare)
         return positions
+
+    def _value_labels(self, field: Field) -> Mapping[str, str]:
+        at = self.positions.get(field.name)
+        return {} if at is None else self.table.value_labels.get(self.table.header[at], {})
 
     def _cells(self, batch: pl.DataFrame, field: Field) -> pl.Series:
         if field.name in self.positions:

@@ -10,7 +10,7 @@ from causalrff.common.data import Source
 from causalrff.common.data.faults import Fault
 from causalrff.common.data.labels import is_missing_word, plain_code
 from causalrff.common.data.opening import open_table
-from causalrff.common.data.table import LINE, Table
+from causalrff.common.data.table import LINE, Table, labelled
 from causalrff.common.errors import InputError
 from causalrff.common.names import fold, quoted
 from causalrff.common.records import Array
@@ -31,8 +31,9 @@ class SiteColumn:
     def read(cls, source: Source, column: str) -> Self:
         """The sites that `column` of `source` names."""
         table = open_table(source, [column])
-        cell = pl.col(str(position := table.position(column))).cast(pl.String).fill_null("")
-        rows = pl.concat(batch.select(LINE, cell=cell) for batch in table.rows([position]))
+        rows = pl.concat(table.rows([at := table.position(column)]))
+        cells = labelled(rows[str(at)], table.value_labels.get(table.header[at], {}))
+        rows = rows.select(LINE, cell=cells.fill_null(""))
         spellings = rows["cell"].value_counts().sort("count", "cell", descending=[True, False])
         if spellings.height > 10 * limits.MAX_SITES:
             raise InputError(

@@ -1,11 +1,12 @@
 """A table's header and cells, whatever held them, before the study gives them meaning."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import polars as pl
 
 from causalrff.common.data.faults import Fault
+from causalrff.common.data.labels import plain_code
 from causalrff.common.data.numbers import cells_as_text, stored_text
 from causalrff.common.errors import InputError
 from causalrff.common.names import counted, did_you_mean, fold, listed, quoted
@@ -36,6 +37,8 @@ class Table:
     numbers_checked: bool = False  # part of a table whose decimal marks were found unambiguous
     header_in_doubt: bool = False  # a row above it could be the header, and it a patient's row
     subheadings: tuple[int, ...] = ()  # the lines of a second header, or of a row of units
+    # By a column's name, what the source itself says that its codes stand for.
+    value_labels: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if not self.header:
@@ -96,6 +99,13 @@ class Table:
             guess = f"The file is not Unicode, and was read as {self.code_page}."
             notes.append(f"{guess} If its accents look wrong, {_ENCODING_MEND}")
         return notes
+
+
+def labelled(cells: pl.Series, labels: Mapping[str, str]) -> pl.Series:
+    """`cells` as text, with each code among `labels` replaced by what it stands for."""
+    cells = cells.cast(pl.String)
+    codes = cells.drop_nulls().unique().to_list() if labels else []
+    return cells.replace({c: labels.get(plain_code(c), c) for c in codes}) if codes else cells
 
 
 def plain(column: pl.Series) -> pl.Series:

@@ -29,10 +29,10 @@ _DOUBTFUL_FORMULA = re.compile(
 )
 
 
-def open_workbook(path: Path, columns: Collection[str], sheet: str | None) -> Table:
-    """The sheet of `path` that has `columns`, or the one that a mapping names as `sheet`."""
+def open_workbook(path: Path, columns: Collection[str], sheet: str | None, zipped: bool) -> Table:
+    """The sheet of `path` that has `columns`, or else `sheet`. An xlsx is `zipped`, an xls not."""
     try:
-        contents, lines = _prepared(path)
+        contents, lines = _prepared(path) if zipped else (path.read_bytes(), [])
         book = CalamineWorkbook.from_filelike(io.BytesIO(contents))
         names = [name for name in book.sheet_names if sheet is None or fold(name) == fold(sheet)]
         sheets = {n: book.get_sheet_by_name(n).to_python(skip_empty_area=False) for n in names}

@@ -92,6 +92,7 @@ def _read_toml(path: Path) -> dict[str, Any]:
     except (ValueError, RecursionError) as error:
         place = re.search(r"at line (\d+)", str(error))
         line = text.split("\n")[int(place[1]) - 1] if place else text.rstrip().split("\n")[-1]
+        line = re.sub("://.*", "://...", line)  # a database's URI may hold a password
         raise InputError(
             f"{path} is not valid TOML: {printable(str(error))}\n    {printable(line[:200])}\n"
             'Write key = value, each key once, with text in straight quotes ("), decimal points, '

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from causalrff.cli.data_source import DatabaseOption, QueryOption, chosen_source
 from causalrff.common.errors import InputError
 from causalrff.common.names import counted, listed, printable, quoted
 
@@ -33,14 +34,19 @@ def _open(path: Path) -> "SiteFolder":
 @app.command()
 def init(
     folder: Folder,
-    data: Annotated[Path, typer.Option(metavar="FILE", help="The export. It is only ever read.")],
+    data: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The export. It is only ever read.")
+    ] = None,
+    database: DatabaseOption = None,
+    query: QueryOption = None,
 ) -> None:
     """Make a site's folder, with a policy and a mapping to edit."""
     from causalrff.client.site.folder import SiteFolder
     from causalrff.common.data.mapping import MAPPING_TEMPLATE
 
-    made = SiteFolder.create(folder, data, MAPPING_TEMPLATE)
-    print(f"Made a site in {folder}, for {made.data_file}.")
+    source = chosen_source(data, database, query, "--data FILE")
+    made = SiteFolder.create(folder, source, MAPPING_TEMPLATE)
+    print(f"Made a site in {folder}, for {made.source_name}.")
     print(f"Read {made.policy_file}: as it stands, each plan waits for your approval.")
     print(f"Put your own column names, codes and units in {made.mapping_file}.")
     print(f"Limit the daemon's memory and threads in {made.settings_file}.")
@@ -94,7 +100,7 @@ def approve(folder: Folder, study: Plan) -> None:
     site = _open(folder)
     plan = _find_plan(site, study)
     cohort = steward.approve(site, plan)
-    print(f"Approved {quoted(plan.name)} (plan {plan.plan_hash[:12]}) on {site.data_file}.")
+    print(f"Approved {quoted(plan.name)} (plan {plan.plan_hash[:12]}) on {site.source_name}.")
     print(
         f"It uses {counted(len(cohort.outcome), 'row')}, and leaves out {sum(cohort.excluded):,}."
     )
@@ -116,6 +122,7 @@ def withdraw(folder: Folder, study: Plan) -> None:
     site = _open(folder)
     plan = _find_plan(site, study)
     site.consent.withdraw(plan)
+    site.discard_snapshots()
     print(f"Withdrew from {quoted(plan.name)} (plan {plan.plan_hash[:12]}).")
     print("Nothing more will leave for it. What has left already cannot be called back.")
     offered = [offer.study for offer in site.consent.open_offers()]

@@ -5,12 +5,17 @@ from typing import Annotated
 
 import typer
 
+from causalrff.cli.data_source import DatabaseOption, QueryOption, chosen_source
 from causalrff.common.errors import InputError
 
 
 def check(
     study: Annotated[Path, typer.Argument(metavar="STUDY", help="The study file.")],
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="This site's export.")],
+    file: Annotated[
+        Path | None, typer.Argument(metavar="[FILE]", help="This site's export.")
+    ] = None,
+    database: DatabaseOption = None,
+    query: QueryOption = None,
     mapping: Annotated[
         Path | None, typer.Option(metavar="FILE", help="This site's names, codes and units.")
     ] = None,
@@ -18,16 +23,19 @@ def check(
         Path | None, typer.Option(metavar="FILE", help="This site's policy, if not the default.")
     ] = None,
 ) -> None:
-    """Check, offline, that a file is ready for a study, and preview what would leave."""
+    """Check that a file or a query is ready for a study, and preview what would leave."""
     from causalrff.client.site.plan_text import describe_plan
     from causalrff.client.site.policy import Policy, read_policy, refusal_reasons
     from causalrff.common.data.reader import Reader
     from causalrff.common.data.summary import summarise
     from causalrff.common.study.plan import read_study
 
-    plan = read_study(study)
+    source, plan = chosen_source(file, database, query, "a FILE"), read_study(study)
     rules = read_policy(policy) if policy else Policy()
-    reader = Reader.for_cohort(file, plan, mapping)
+    if isinstance(source, Path):
+        reader = Reader.for_cohort(source, plan, mapping)
+    else:
+        reader = Reader.for_cohort(source.rows(), plan, mapping, source.name)
     cohort = reader.cohort()
     print(describe_plan(plan), summarise(reader, cohort), sep="\n\n", end="\n\n", flush=True)
 

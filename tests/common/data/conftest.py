@@ -2,6 +2,7 @@ import pytest
 
 import causalrff
 from tests.common.data.clinic import TUTORIAL
+from tests.common.data.postgres import postgres_server
 
 
 @pytest.fixture(scope="session")
@@ -11,3 +12,9 @@ def model_file(tmp_path_factory):
     result = causalrff.simulate(TUTORIAL / "study.toml", {"north": TUTORIAL / "north.csv"})
     path.write_bytes(result.model.to_bytes())
     return path
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with postgres_server() as uri:
+        yield uri

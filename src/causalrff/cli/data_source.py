@@ -1,0 +1,33 @@
+"""The options that say where a site's rows are: in a file, or in a database."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from causalrff.common.errors import InputError
+
+if TYPE_CHECKING:
+    from causalrff.common.data.database import DatabaseQuery
+
+DatabaseOption = Annotated[
+    str | None,
+    typer.Option(metavar="URI", help="Instead of a file: postgresql://USER@HOST/NAME, say."),
+]
+QueryOption = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="With --database: your own SELECT, a row a patient."),
+]
+
+
+def chosen_source(
+    file: Path | None, database: str | None, query: Path | None, file_argument: str
+) -> "Path | DatabaseQuery":
+    """Either `file`, which the command calls `file_argument`, or `query` on `database`."""
+    from causalrff.common.data import read_query
+
+    if file and not database and not query:
+        return file
+    if database and query and not file:
+        return read_query(database, query)
+    raise InputError(f"give either {file_argument}, or both --database URI and --query FILE.")
