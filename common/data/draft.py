@@ -9,6 +9,7 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 
 from causalrff.common.data.giveaways import gives_away
@@ -16,9 +17,10 @@ from causalrff.common.data.identifiers import identifier_sign
 from causalrff.common.data.labels import Labels, code_number, is_missing_word, plain_code
 from causalrff.common.data.numbers import parse_number
 from causalrff.common.data.opening import open_table
+from causalrff.common.data.strays import stray_values
 from causalrff.common.data.table import Table, labelled
 from causalrff.common.errors import InputError
-from causalrff.common.names import fold, listed, printable, quoted, repeated, tidy
+from causalrff.common.names import counted, fold, listed, printable, quoted, repeated, tidy
 from causalrff.common.study import limits
 
 SAMPLE_ROWS = 100_000
@@ -26,6 +28,17 @@ _MOST_LEVELS = 20
 _BINARY = Labels(["0", "1"])
 _CONTROL_WORDS = re.compile(r"control|placebo|usual|standard|none|untreated|alive|^no\b|^not\b")
 _SITE_WORDS = re.compile(r"(site|hosp(ital)?|cent(re|er)|country|clinic)[ _]?(no|num|number|code)?")
+# Names such as time, futime, rfstime, OS_MONTHS, days_to_death and follow-up.
+_UNIT = "(times?|tm|days?|weeks?|months?|years?|yrs?|duration)"
+_EVENT = (
+    "(fu|follow ?up|surv(ival)?|os|pfs|dfs|rfs|efs|death|event|relapse|recurrence|progression|"
+    "censor(ing|ed)?|last (seen|contact)|at risk)"
+)
+_FOLLOW_UP = re.compile(
+    rf"[sdre]?time ?\d?|tte|t ?2 ?{_EVENT}|fu|follow ?up|survival|os|[pdre]fs|person {_UNIT}|"
+    rf"(.* )?({_EVENT} ?{_UNIT}|{_UNIT} ?(to |until |of )?{_EVENT})( .*)?"
+)
+_DURATION = re.compile(rf"(.* )?({_UNIT}|los|stay|t[de]?)( .*)?|.+(time|days|months)")
 
 _OPENING = """\
 # A draft. Check every line: types and levels are guessed from {rows:,} rows, and the levels
@@ -56,6 +69,19 @@ class _Column:
     @property
     def is_binary(self) -> bool:
         return {_BINARY.find(cell) for cell in self.counts} == {"0", "1"}
+
+    @property
+    def words(self) -> str:
+        """Its name, with a space between words."""
+        return re.sub(r"[\W_]+", " ", fold(re.sub(r"([a-z])([A-Z])", r"\1 \2", self.name))).strip()
+
+    def stray_note(self) -> str:
+        """A comment on any far-off value, such as 999."""
+        numbers = np.array([parse_number(cell) for cell in self.counts], dtype=float)
+        return "".join(
+            f" # CHECK: {stray}, in {counted(stray.rows, 'row')}. Is it a code for unknown?"
+            for stray in stray_values(numbers.repeat(list(self.counts.values())))
+        )
 
     def levels(self) -> list[str]:
         """One spelling for each level, the commonest level first."""
@@ -161,7 +187,10 @@ def _treatment(table: Table, column: _Column) -> list[str]:
 def _outcome(table: Table, column: _Column) -> list[str]:
     lines = ["[outcome]", f"column = {_text(column.name)}"]
     if column.numbers > 0.5 and len(column.levels()) > 2:
-        return [*lines, 'type = "continuous"']
+        return [*lines, 'type = "continuous"' + column.stray_note()]
+    if len(levels := column.levels()) == 1 and _BINARY.find(levels[0]) == "1":
+        mend = 'If blank means no, say so in the mapping: values = { "" = "no" }'
+        return [*lines, f'type = "binary" # CHECK: only ticked or blank. {mend}']
     return [*lines, 'type = "binary"', *_pair(table, column, "event", "no_event")]
 
 
@@ -201,6 +230,8 @@ def _objection(column: _Column, rows: int) -> str | None:
         return "the same in every row" if levels else "empty"
     if _SITE_WORDS.fullmatch(fold(column.name)):
         return "likely the site, which is not a covariate"
+    if len(levels) > 2 and column.numbers >= 0.9 and _FOLLOW_UP.fullmatch(column.words):
+        return "CHECK: by its name it is follow-up time, which is part of the outcome"
     if gives_away(column.with_outcome):
         return "CHECK: one of its values always has the same outcome, so was it measured later?"
     if column.numbers < 0.9 and (len(levels) > _MOST_LEVELS or max(map(len, levels)) > 60):
@@ -226,6 +257,8 @@ def _declaration(column: _Column) -> tuple[str, int]:
     if column.numbers >= 0.9 and not codes:
         note = " # CHECK: some cells are not numbers" if column.numbers < 1 else ""
         note = " # CHECK: leading zeros, so are these codes?" if padded else note
-        return '{ type = "continuous" }' + note, 1
+        if _DURATION.fullmatch(column.words) and not column.words.startswith("age"):
+            note += " # CHECK: a length of time. Remove it if it runs on after treatment starts."
+        return '{ type = "continuous" }' + note + column.stray_note(), 1
     note = " # CHECK: codes, or a count?" if codes and len(levels) > 2 and not padded else ""
     return f'{{ type = "categorical", levels = {_text(sorted(levels))} }}{note}', len(levels) - 1

@@ -51,6 +51,7 @@ class SiteMapping(Settings):
     decimal: DecimalMark | None = None
     encoding: Name | None = None
     sheet: Code | None = None
+    distinct_by: Name | None = None
 
     @field_validator("encoding")
     @classmethod

@@ -1,6 +1,6 @@
 """One pass over a table, in the study's terms."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -22,6 +22,7 @@ from causalrff.common.data.fields import (
 from causalrff.common.data.identities import ClusterDecoder, Identities
 from causalrff.common.data.opening import open_table
 from causalrff.common.data.rows import KEPT, CohortBuilder, Rows, append_rows
+from causalrff.common.data.screening import site_faults
 from causalrff.common.data.table import LINE
 from causalrff.common.names import did_you_mean, fold, listed, tidy
 from causalrff.common.records import Array
@@ -45,6 +46,13 @@ class Reader:
     ) -> None:
         self.study, self.mapping = study, read_mapping(mapping, study)
         self.fields = with_mapping(fields, self.mapping)
+        roles = {field.role for field in fields}
+        if (
+            self.mapping.distinct_by
+            and Role.OUTCOME in roles
+            and not roles & {Role.ID, Role.CLUSTER}
+        ):
+            self.fields.append(Field(self.mapping.distinct_by, Role.ID))
         recorded = [field for field in self.fields if field.mapping.recorded]
         self.table = open_table(source, [f.column for f in recorded], self.mapping, name)
         self._header_faults: dict[str, str] = {}
@@ -76,7 +84,17 @@ class Reader:
         builder = CohortBuilder(self.study)
         for rows in self.rows():
             builder.add(rows)
-        return builder.cohort()
+        return self._screened([builder])[0]
+
+    def cohorts(self, only: SiteLines) -> dict[int, Cohort]:
+        """The rows that the study keeps of `only` these lines, by their site."""
+        builders = {int(site): CohortBuilder(self.study) for site in np.unique(only.sites)}
+        for rows in self.rows(only):
+            order = np.argsort(rows.sites, kind="stable")
+            sites, starts = np.unique(rows.sites[order], return_index=True)
+            for site, which in zip(sites, np.split(order, starts)[1:], strict=True):
+                builders[site].add(rows.take(which))
+        return dict(zip(builders, self._screened(list(builders.values())), strict=True))
 
     def covariates(self) -> Array:
         """Every row's covariates, even an empty row's of a frame."""
@@ -95,7 +113,7 @@ class Reader:
                 batch, sites = batch.filter(listed_here), only.sites[at[listed_here]]
             if batch.height:
                 yield self._decode(batch, sites)
-        self.table.raise_faults(self._cell_faults(), self._header_faults.values())
+        self.table.raise_faults(self._stopping(self._cell_faults()), self._header_faults.values())
 
     def clipped(self) -> dict[str, int]:
         """After reading: how many of each column's values [privacy] moved to a bound."""
@@ -106,6 +124,15 @@ class Reader:
         """After reading: unknown labels that failed the criterion with the index `criterion`."""
         decoder = self._decoders[criterion]
         return sorted(decoder.others) if isinstance(decoder, LabelDecoder) else []
+
+    def _screened(self, sites: list[CohortBuilder]) -> list[Cohort]:
+        faults = (fault for site in sites for fault in site_faults(self.fields, site))
+        self.table.raise_faults(self._stopping(faults))
+        return [site.cohort() for site in sites]
+
+    def _stopping(self, faults: Iterable[Fault]) -> Iterable[Fault]:
+        """Those of `faults` that stop the read."""
+        return faults
 
     def _locate(self, fields: list[Field]) -> dict[str, int]:
         """The position of each of the study's columns that the header has exactly once."""
@@ -163,7 +190,7 @@ class Reader:
             kept = pl.Series((reasons == KEPT) & (cluster.field.name in self.positions))
             clusters = cluster.decode(self._cells(batch, cluster.field), lines, kept)
         treatment, outcome = found[Role.TREATMENT], found[Role.OUTCOME]
-        return Rows(covariates, treatment, outcome, reasons, sites, clusters)
+        return Rows(covariates, treatment, outcome, reasons, sites, lines.to_numpy(), clusters)
 
     def _cell_faults(self) -> Iterator[Fault]:
         numeric = [decoder for decoder in self._decoders if isinstance(decoder, NumberDecoder)]

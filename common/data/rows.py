@@ -1,10 +1,11 @@
 """Decoded rows, and gathering them into a cohort without ever holding two copies."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 
+from causalrff.common.data.fields import Role
 from causalrff.common.records import Array
 from causalrff.common.study.cohort import Cohort
 from causalrff.common.study.plan import Study
@@ -21,14 +22,12 @@ class Rows:
     outcome: Array
     reasons: Array  # KEPT, or an index into `Study.exclusion_reasons`
     sites: Array
+    lines: Array
     clusters: pl.Series | None  # labels
 
     def take(self, which: Array) -> "Rows":
         """The rows at the indexes `which`."""
-        arrays = self.covariates, self.treatment, self.outcome, self.reasons, self.sites
-        covariates, treatment, outcome, reasons, sites = (array[which] for array in arrays)
-        clusters = None if self.clusters is None else self.clusters.gather(which)
-        return Rows(covariates, treatment, outcome, reasons, sites, clusters)
+        return replace(self, **{name: a[which] for name, a in vars(self).items() if a is not None})
 
 
 def append_rows(array: Array, rows: Array) -> None:
@@ -46,16 +45,24 @@ class CohortBuilder:
         self._treatment, self._outcome = np.empty(0), np.empty(0)
         self._excluded = np.zeros(len(study.exclusion_reasons), dtype=np.int64)
         self._clusters = pl.Series(dtype=pl.String) if study.cluster else None
+        self._criteria = len(study.eligibility)
+        self.lines = np.empty(0, dtype=np.uint32)  # of the kept rows
+        # The lines of eligible rows that lack one or the other.
+        self.missing = {role: self.lines.copy() for role in (Role.TREATMENT, Role.OUTCOME)}
 
     def add(self, rows: Rows) -> None:
         """Keep or count each of `rows`."""
         kept = rows.reasons == KEPT
+        eligible = kept | (rows.reasons >= self._criteria)
+        for role, values in ((Role.TREATMENT, rows.treatment), (Role.OUTCOME, rows.outcome)):
+            append_rows(self.missing[role], rows.lines[eligible & np.isnan(values)])
         if not kept.all():
             self._excluded += np.bincount(rows.reasons[~kept], minlength=len(self._excluded))
             rows = rows.take(np.flatnonzero(kept))
         append_rows(self._covariates, rows.covariates)
         append_rows(self._treatment, rows.treatment)
         append_rows(self._outcome, rows.outcome)
+        append_rows(self.lines, rows.lines)
         if self._clusters is not None and rows.clusters is not None:
             self._clusters.append(rows.clusters)
 

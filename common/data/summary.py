@@ -7,6 +7,12 @@ import numpy as np
 from causalrff.common.data.fields import Field, Role, unused_tables
 from causalrff.common.data.labels import Labels
 from causalrff.common.data.reader import Reader
+from causalrff.common.data.screening import (
+    is_only_ticked,
+    stray_mend,
+    ticked_mend,
+    unsettled_strays,
+)
 from causalrff.common.kernels.scaling import Scaling
 from causalrff.common.names import counted, fold, listed, printable, quoted
 from causalrff.common.records import Array
@@ -39,6 +45,16 @@ def summarise(reader: Reader, cohort: Cohort) -> str:
     for field, values in zip(analysed, columns, strict=True):
         source = f" (from {quoted(field.column)})" if field.mapping.column else ""
         lines.append(f"  {field.name:<{width}}  {_describe(field, values)}{source}")
+
+    for field, values in zip(analysed[2:], columns[2:], strict=True):
+        for stray in unsettled_strays(field, values):
+            where = f"{field.subject}, in {counted(stray.rows, 'row')}"
+            lines += ["", f"CHECK {where}: {stray_mend(field, stray)}"]
+        if field.labels == ("0", "1") and is_only_ticked(field, values, np.isnan(values).sum()):
+            lines += [
+                "",
+                f"CHECK {field.subject}: it is only ticked or blank. {ticked_mend(field)}",
+            ]
 
     if clipped := reader.clipped():
         counts = ", ".join(f"{count:,} of {quoted(name)}" for name, count in clipped.items())

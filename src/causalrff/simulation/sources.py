@@ -14,7 +14,6 @@ from causalrff.common.data import Source
 from causalrff.common.data.extract import read_cells, write_cells
 from causalrff.common.data.opening import path_of
 from causalrff.common.data.reader import Reader, SiteLines
-from causalrff.common.data.rows import CohortBuilder
 from causalrff.common.data.site_column import SiteColumn
 from causalrff.common.data.table import LINE
 from causalrff.common.errors import InputError
@@ -164,14 +163,9 @@ class _OneTable(Sources):
         return passes
 
     def cohorts(self, study: Study) -> dict[str, Cohort]:
-        builders = [CohortBuilder(study) for _ in self.names]
-        for reader, only in self._passes(study):
-            for rows in reader.rows(only):
-                order = np.argsort(rows.sites, kind="stable")
-                sites, starts = np.unique(rows.sites[order], return_index=True)
-                for site, which in zip(sites, np.split(order, starts)[1:], strict=True):
-                    builders[site].add(rows.take(which))
-        return {name: builder.cohort() for name, builder in zip(self.names, builders, strict=True)}
+        passes = (reader.cohorts(only) for reader, only in self._passes(study))
+        found = {site: cohort for cohorts in passes for site, cohort in cohorts.items()}
+        return {name: found[site] for site, name in enumerate(self.names)}
 
     def files(self, folder: Path, study: Study) -> SiteFiles:
         for reader, only in self._passes(study):
