@@ -14,7 +14,7 @@ _DTYPES = {dtype.str: dtype for dtype in DTYPES}
 
 
 def pack(arrays: Mapping[str, Array], into: wire.Record) -> wire.Record:
-    """Fill a message where it stands, since protobuf copies one that is passed to another."""
+    """Put `arrays` `into` a message where it stands, since protobuf copies one passed on."""
     into.SetInParent()
     for name, array in arrays.items():
         into.arrays.add(name=name, dtype=array.dtype.str, shape=array.shape, data=array.tobytes())
@@ -22,7 +22,10 @@ def pack(arrays: Mapping[str, Array], into: wire.Record) -> wire.Record:
 
 
 def unpack(record: wire.Record) -> Arrays:
-    """Arrays from untrusted bytes. No shape is believed beyond the bytes that came with it."""
+    """The arrays of an untrusted `record`.
+
+    No shape is believed beyond the bytes that came with it.
+    """
     expect(len(record.arrays) <= MAX_ARRAYS, "a record has too many arrays")
     arrays = {}
     for array in record.arrays:
@@ -39,8 +42,10 @@ def unpack(record: wire.Record) -> Arrays:
 
 
 def to_bytes(arrays: Mapping[str, Array]) -> bytes:
+    """`arrays` as a serialised record."""
     return pack(arrays, wire.Record()).SerializeToString()
 
 
 def from_bytes(data: bytes) -> Arrays:
+    """The arrays in `data`, as `to_bytes` gave it."""
     return unpack(wire.Record.FromString(data))

@@ -27,6 +27,7 @@ def _shared() -> Options:
 
 
 def server_options() -> Options:
+    """gRPC's options at the coordinator."""
     return [
         *_shared(),
         ("grpc.so_reuseport", 0),  # or a second coordinator would silently share the port
@@ -35,6 +36,7 @@ def server_options() -> Options:
 
 
 def client_options(proxy: str | None) -> Options:
+    """gRPC's options at a member, which dials through `proxy`, or else directly."""
     return [
         *_shared(),
         # Each channel is then a connection of its own, with no backoff left from an earlier one.
@@ -45,6 +47,7 @@ def client_options(proxy: str | None) -> Options:
 
 
 def is_loopback(host: str) -> bool:
+    """Whether the name or address `host` means this machine alone."""
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:

@@ -22,4 +22,5 @@ ENDINGS = {
 
 
 def meaning(code: wire.Code) -> str:
+    """What a `code` says of a site, as a clause about "it"."""
     return (PAUSES | ENDINGS).get(code, "it answered with an unknown code")

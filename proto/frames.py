@@ -14,6 +14,7 @@ MessageT = TypeVar("MessageT", bound=Message)
 
 
 def cut(message: bytes) -> Iterator[wire.Frame]:
+    """The frames that carry a serialised `message`."""
     for start in range(0, len(message), FRAME_BYTES):
         size = 0 if start else len(message)
         yield wire.Frame(size=size, data=message[start : start + FRAME_BYTES])
@@ -27,7 +28,7 @@ class Joiner:
         self._missing = 0
 
     def add(self, frame: wire.Frame, kind: type[MessageT], limit: int) -> MessageT | None:
-        """The message that this frame completes, if any."""
+        """The message of this `kind`, within `limit` bytes, that `frame` completes, if any."""
         if self._missing:
             expect(frame.size == 0, "a message began inside another")
         else:

@@ -1,15 +1,16 @@
 """An analyst's calls to the coordinator."""
 
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 import grpc
+from tenacity import Retrying, retry_if_exception_type
 
 from causalrff.client.transport.diagnosis import explain
-from causalrff.client.transport.dialling import Backoff, Route
+from causalrff.client.transport.dialling import Route, backoff
 from causalrff.client.transport.identity import Identity
 from causalrff.common.errors import InputError, MalformedError, RunError
 from causalrff.common.names import printable
@@ -31,12 +32,15 @@ class Unreachable(RunError):
 
 
 class Analyst:
+    """The analyst whose identity is in `folder`, dialling through `proxy` if one is given."""
+
     def __init__(self, folder: Path, proxy: str | None = None) -> None:
         self.identity = Identity(folder, "analyst")
         self._route = Route(self.identity, proxy)
         self._call = {"metadata": self._route.metadata, "timeout": _TIMEOUT_SECONDS}
 
     def submit(self, study: Study) -> wire.RunStatus:
+        """Start a run of `study`, and give its first status."""
         plan = plan_json(study)
         if len(plan.encode()) > MAX_PLAN_BYTES:
             raise InputError(f"the plan is past the limit of {MAX_PLAN_BYTES:,} bytes.")
@@ -50,31 +54,48 @@ class Analyst:
             return list(service.List(wire.Empty(), **self._call))
 
     def status(self, run: str) -> wire.RunStatus:
+        """The present status of the `run` with this id."""
         with self._service() as service:
             status: wire.RunStatus = service.Status(wire.RunId(id=run), **self._call)
         return status
 
     def cancel(self, run: str) -> wire.RunStatus:
+        """End the `run` with this id, if it is open, and give its last status."""
         with self._service() as service:
             status: wire.RunStatus = service.Cancel(wire.RunId(id=run), **self._call)
         return status
 
     def watch(self, run: str, on_outage: Callable[[str], None]) -> Iterator[wire.RunStatus]:
-        """Each new status until the run ends, through any restarts of the coordinator."""
-        backoff = Backoff()
+        """Each new status of the `run` until it ends, through any restarts of the coordinator.
+
+        `on_outage` is told the cause whenever the coordinator cannot be reached.
+        """
+
+        def begin() -> Iterator[wire.RunStatus]:
+            statuses = self._statuses(run)
+            return chain(list(islice(statuses, 1)), statuses)
+
+        patiently = Retrying(
+            retry=retry_if_exception_type(Unreachable),
+            wait=backoff(),
+            before_sleep=lambda tried: on_outage(str(tried.outcome and tried.outcome.exception())),
+        )
         while True:
+            statuses = patiently(begin)
             try:
-                with self._service() as service:
-                    for status in service.Watch(wire.RunId(id=run), metadata=self._route.metadata):
-                        backoff.reset()
-                        yield status
-                        if status.state not in OPEN:
-                            return
+                for status in statuses:
+                    yield status
+                    if status.state not in OPEN:
+                        return
             except Unreachable as outage:
                 on_outage(str(outage))
-            time.sleep(backoff.next())
+
+    def _statuses(self, run: str) -> Iterator[wire.RunStatus]:
+        with self._service() as service:
+            yield from service.Watch(wire.RunId(id=run), metadata=self._route.metadata)
 
     def results(self, run: str) -> tuple[Results, Model]:
+        """The results and the groups' models of a finished `run`."""
         joiner = Joiner()
         try:
             with self._service() as service:
@@ -102,6 +123,7 @@ class Analyst:
 
 
 def read_findings(findings: wire.Findings) -> tuple[Results, Model]:
+    """The results and the model in `findings`. Raises `MalformedError` if they cannot be read."""
     try:
         results = Results.model_validate_json(findings.results)
         return results, Model.from_bytes(findings.model, "the coordinator's model")
@@ -110,10 +132,12 @@ def read_findings(findings: wire.Findings) -> tuple[Results, Model]:
 
 
 def raise_unless_finished(status: wire.RunStatus) -> None:
+    """Raise the error that the `status` of a failed, cancelled or open run calls for."""
     if status.state == wire.FAILED:
         raise (InputError if status.input_fault else RunError)(printable(status.problem))
     if status.state == wire.CANCELLED:
-        raise RunError(f"run {printable(status.id)} was cancelled.")
+        by_whom = " by the coordinator's operator" if status.problem else ""
+        raise RunError(f"run {printable(status.id)} was cancelled{by_whom}.")
     if status.state != wire.FINISHED:
         raise RunError(
             f"run {printable(status.id)} has not finished yet. `causalrff study status` says "
@@ -122,13 +146,14 @@ def raise_unless_finished(status: wire.RunStatus) -> None:
 
 
 class StageReporter:
-    """Turns statuses, which may skip a short stage, into a call for every stage."""
+    """Turns statuses, which may skip a short stage, into a call of `progress` for every stage."""
 
     def __init__(self, progress: Callable[[str, int], None]) -> None:
         self._progress = progress
         self._rounds: dict[str, int] = {}
 
     def show(self, status: wire.RunStatus) -> None:
+        """Report whatever is new in `status`."""
         so_far = 0
         for stage in status.stages:
             name = printable(stage.name)

@@ -20,19 +20,23 @@ Event = Literal["approved", "withdrawn", "replied", "repeated", "refused", "ende
 
 
 @dataclass(frozen=True)
-class Entry:
+class AuditEntry:
+    """One event in the log. Its `hash` covers it and every entry before it."""
+
     number: int
     time: float
     event: Event
     plan: str
     run: str
-    subject: str  # the operation, or the code of a refusal, or the state in which a run ended
+    subject: str  # the query, or the code of a refusal, or the state in which a run ended
     request: str  # its digest
     hash: str
     reply: bytes  # a serialised Record; a repeat has none, since it sends its original's again
 
 
 class AuditLog:
+    """The log in a site's `database`."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
@@ -45,7 +49,11 @@ class AuditLog:
         request: str = "",
         reply: bytes = b"",
     ) -> int:
-        """The new entry's number. It is on the disk once any enclosing transaction ends."""
+        """Log an `event` of the `plan` with this hash, and give the new entry's number.
+
+        `run`, `subject`, `request` and `reply` are as in `AuditEntry`. The entry is on the disk
+        once any enclosing transaction ends.
+        """
         with self._database.transaction():
             last = self._database.row("SELECT number, hash FROM audit ORDER BY number DESC LIMIT 1")
             number, previous = (last["number"] + 1, last["hash"]) if last else (1, "")
@@ -55,19 +63,20 @@ class AuditLog:
         return number
 
     def reply(self, number: int) -> bytes:
+        """The reply in the entry with this `number`."""
         return bytes(self._database.row("SELECT reply FROM audit WHERE number = ?", number)[0])
 
     def replies(self, run: str) -> dict[tuple[str, str], int]:
-        """The entry that answered each of a run's requests, by operation and digest."""
+        """The number of the entry that answered each request of a `run`, by query and digest."""
         query = "SELECT subject, request, number FROM audit WHERE run = ? AND event = 'replied'"
         return {(name, digest): number for name, digest, number in self._database.rows(query, run)}
 
-    def verified(self) -> Iterator[Entry]:
+    def verified(self) -> Iterator[AuditEntry]:
         """Every entry in turn. Raises `RunError` at the first that does not follow the last."""
         number, previous = 0, ""
         query = "SELECT * FROM audit WHERE number > ? ORDER BY number LIMIT 32"
         while rows := self._database.rows(query, number):
-            for entry in (Entry(*row) for row in rows):
+            for entry in (AuditEntry(*row) for row in rows):
                 number += 1
                 facts = astuple(entry)[:-2]
                 intact = entry.number == number and isinstance(entry.reply, bytes)

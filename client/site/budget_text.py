@@ -7,7 +7,7 @@ from causalrff.common.study.plan import Study
 
 
 def cost_of(site: SiteFolder, study: Study) -> list[str]:
-    """What one more run of a plan would do to the budget. No lines for a plain plan."""
+    """What one more run of `study` would do to the budget of `site`. No lines for a plain plan."""
     if study.privacy is None:
         return []
     policy = read_policy(site.policy_file)
@@ -21,7 +21,7 @@ def cost_of(site: SiteFolder, study: Study) -> list[str]:
 
 
 def statement(site: SiteFolder) -> list[str]:
-    """Every charge, and the total. No lines for a site that has nothing to do with privacy."""
+    """Every charge at `site`, and the total. No lines if it has nothing to do with privacy."""
     policy, charges = read_policy(site.policy_file), site.ledger.charges()
     if not charges and policy.max_epsilon is None:
         return []

@@ -5,16 +5,17 @@ import secrets
 import time
 
 import grpc
+from tenacity import AsyncRetrying, retry_if_not_result
 from threadpoolctl import threadpool_limits
 
 from causalrff.client.site.folder import SiteFolder
 from causalrff.client.site.policy import read_policy
 from causalrff.client.site.stream import Stream
-from causalrff.client.site.workers import SaveResult, Site
-from causalrff.client.transport.diagnosis import FINAL, explain
-from causalrff.client.transport.dialling import Backoff, Route
+from causalrff.client.site.workers import SaveResult, Workers
+from causalrff.client.transport.diagnosis import BARRED, FINAL, explain, lost
+from causalrff.client.transport.dialling import Route, backoff
 from causalrff.client.transport.identity import Identity
-from causalrff.common.errors import MalformedError, RunError
+from causalrff.common.errors import InputError, MalformedError, RunError
 from causalrff.common.storage.durable import sole_use
 from causalrff.common.storage.keys import DAY
 from causalrff.common.storage.logs import log
@@ -25,19 +26,29 @@ _SOUND_SECONDS = 5.0  # a connection that lasted this long starts the backoff an
 
 
 class Daemon:
-    """With no `save`, the results of a run are not kept at the site."""
+    """The daemon of the site in `folder`, dialling through `proxy` if one is given.
+
+    `save` writes a finished run's results. Without it they are not kept at the site.
+    """
 
     def __init__(self, folder: SiteFolder, save: SaveResult | None, proxy: str | None) -> None:
         read_policy(folder.policy_file)
         self._folder = folder
         self._proxy = proxy
-        self._site = Site(folder, self._identity().name, save)
+        self._site = Workers(folder, self._identity().name, save)
         self._instance = secrets.token_hex(8)
+        self._logged = ""
 
     async def run(self) -> None:
-        """Until cancelled. Raises `RunError` if the coordinator turns the site away for good."""
+        """Serve until cancelled, or until the coordinator turns the site away.
+
+        That raises `InputError` if the site needs a new identity, and `RunError` otherwise.
+        """
         busy = f"another daemon is already running from {self._folder.path}. Stop one of the two."
-        with sole_use(self._folder.path / "run.lock", busy), threadpool_limits(1):
+        # Threads change how sums round. The limit is never lifted, since a reply that is being
+        # computed when the daemon stops is still recorded, and is sent after the restart.
+        threadpool_limits(1)
+        with sole_use(self._folder.path / "run.lock", busy):
             reminder = asyncio.create_task(self._warn_of_expiry())
             try:
                 await self._keep_connected()
@@ -45,23 +56,24 @@ class Daemon:
                 reminder.cancel()
 
     async def _keep_connected(self) -> None:
-        backoff, told = Backoff(), ""
         while True:
-            # Read anew each time, so that a renewed certificate needs no restart.
-            route, began = Route(self._identity(), self._proxy), time.monotonic()
-            admitted, code, details = await self._connect(route)
-            if admitted and code is grpc.StatusCode.UNAVAILABLE:
-                cause = f"the connection to {route.address} was lost."
-            else:
-                cause = await asyncio.to_thread(explain, route, code, details)
-            if code in FINAL and self._identity().expires == route.identity.expires:
-                raise RunError(cause)
-            if admitted or cause != told:
-                log.warning("not connected", extra={"site": self._site.name, "cause": cause})
-            told = cause
-            if admitted and time.monotonic() > began + _SOUND_SECONDS:
-                backoff.reset()
-            await asyncio.sleep(backoff.next())
+            await AsyncRetrying(retry=retry_if_not_result(bool), wait=backoff())(self._dial)
+
+    async def _dial(self) -> bool:
+        """Connect once, and log why that ended. Gives whether the connection had been sound."""
+        # Read anew each time, so that a renewed certificate needs no restart.
+        route, began = Route(self._identity(), self._proxy), time.monotonic()
+        admitted, code, details = await self._connect(route)
+        if admitted and code is grpc.StatusCode.UNAVAILABLE:
+            cause = lost(route, details)
+        else:
+            cause = await asyncio.to_thread(explain, route, code, details)
+        if code in FINAL and self._identity().expires == route.identity.expires:
+            raise (InputError if code in BARRED else RunError)(cause)
+        if admitted or cause != self._logged:
+            log.warning("not connected", extra={"site": self._site.name, "cause": cause})
+        self._logged = cause
+        return admitted and time.monotonic() > began + _SOUND_SECONDS
 
     async def _connect(self, route: Route) -> tuple[bool, grpc.StatusCode, str | None]:
         """Hold one stream to its end. Gives whether the site was admitted, and how it ended."""

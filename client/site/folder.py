@@ -67,6 +67,8 @@ class SiteSettings(Settings):
 
 
 class SiteFolder:
+    """The site's folder at `path`, with its database open."""
+
     def __init__(self, path: Path) -> None:
         if not (path / "site.toml").exists():
             raise InputError(f"{path} is not a site's folder. Make one with `causalrff site init`.")
@@ -80,7 +82,7 @@ class SiteFolder:
         self.results = path / "results"
         self.database = Database(path / "site.db", audit.SCHEMA + consent.SCHEMA + ledger.SCHEMA)
         self.audit = audit.AuditLog(self.database)
-        self.consent = consent.Consent(self.database, self.audit)
+        self.consent = consent.ConsentRecord(self.database, self.audit)
         self.ledger = ledger.Ledger(self.database)
         self._hashed: tuple[object, bytes] = (None, b"")
 

@@ -15,12 +15,16 @@ from causalrff.common.study.plan import Study
 
 
 def has_sampler() -> bool:
+    """Whether OpenDP is installed."""
     return find_spec("opendp") is not None
 
 
 @lru_cache(maxsize=256)
 def mechanism(sd: float) -> Callable[[Array], list[int]]:
-    """An exact discrete Gaussian on integers. Floating-point noise leaks through its low bits."""
+    """An exact discrete Gaussian on integers, for noise of this `sd` in the replies' units.
+
+    Floating-point noise would leak through its low bits.
+    """
     from opendp.domains import atom_domain, vector_domain
     from opendp.measurements import make_gaussian
     from opendp.metrics import l2_distance
@@ -31,7 +35,7 @@ def mechanism(sd: float) -> Callable[[Array], list[int]]:
 
 
 def with_noise(release: Release[Any, ReplyT], study: Study, sums: ReplyT) -> ReplyT:
-    """The reply that may leave, from a release's exact sums."""
+    """The reply that may leave for a `release` of the `study`, from its exact `sums`."""
     noise, noisy = release.noise(study), {}
     for name, exact in sums.arrays().items():
         drawn = mechanism(noise[name])(exact.ravel()) if exact.size else []

@@ -24,6 +24,7 @@ class Participation:
         self, folder: SiteFolder, site: str, run: str, offer: wire.Offer, pool: Executor | None
     ) -> None:
         self.offer = offer
+        self.ended = False  # after which nothing that it says is of interest
         self._folder = folder
         self._site = site
         self._run = run
@@ -123,7 +124,7 @@ class Participation:
     def _note(self, code: wire.Code, error: Exception | None) -> None:
         """Log each change of standing once, with the detail that may not leave."""
         detail = str(error or "")
-        if (code, detail) == self._logged:
+        if self.ended or (code, detail) == self._logged:
             return
         self._logged = code, detail
         plan = self._study.plan_hash if self._study else ""

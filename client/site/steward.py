@@ -1,6 +1,6 @@
 """A steward's decisions, checked against the site's own files."""
 
-from causalrff.client.site.consent import Offer
+from causalrff.client.site.consent import OpenOffer
 from causalrff.client.site.folder import SiteFolder
 from causalrff.client.site.ledger import OverBudget
 from causalrff.client.site.policy import read_policy, refusal_reasons
@@ -13,7 +13,7 @@ from causalrff.proto.v1 import causalrff_pb2 as wire
 
 
 def approve(site: SiteFolder, study: Study) -> Cohort:
-    """Approve a plan that the site can really run, and give the rows that it would use."""
+    """Approve `study` at `site`, if it can run there, and give the rows that it would use."""
     if not study.sites:
         raise InputError(
             "the study names no sites, so it is not a plan that can be submitted. Ask its lead "
@@ -47,8 +47,8 @@ def _check_policy(site: SiteFolder, study: Study, cohort: Cohort) -> None:
         )
 
 
-def pending_offers(site: SiteFolder) -> list[tuple[Offer, bool]]:
-    """One offer of each plan that awaits approval, and whether it had one that no longer holds."""
+def pending_offers(site: SiteFolder) -> list[tuple[OpenOffer, bool]]:
+    """An offer of each plan that awaits approval at `site`, and whether it once had one."""
     automatic = read_policy(site.policy_file).approval == "automatic"
     pending = {}
     for offer in site.consent.open_offers():

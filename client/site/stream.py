@@ -9,7 +9,7 @@ from typing import Any
 
 import grpc
 
-from causalrff.client.site.workers import Site, Worker
+from causalrff.client.site.workers import Worker, Workers
 from causalrff.common.records import expect
 from causalrff.common.storage.logs import log
 from causalrff.proto.contexts import HeldContexts
@@ -25,7 +25,7 @@ Call = grpc.aio.StreamStreamCall[wire.Frame, wire.Frame]
 
 
 @dataclass
-class _Seat:
+class _RunSeat:
     """One run, for as long as this stream lasts."""
 
     worker: Worker
@@ -35,12 +35,14 @@ class _Seat:
 
 
 class Stream:
-    def __init__(self, site: Site, call: Call) -> None:
+    """The open `call` to the coordinator, whose runs the `site`'s workers answer."""
+
+    def __init__(self, site: Workers, call: Call) -> None:
         self.admitted = False
         self._site = site
         self._call = call
         self._outbox: asyncio.Queue[wire.FromSite] = asyncio.Queue()
-        self._seats: dict[str, _Seat] = {}
+        self._seats: dict[str, _RunSeat] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._room_for_endings = asyncio.Semaphore(MAX_OPEN_RUNS)
 
@@ -73,18 +75,17 @@ class Stream:
         expect(re.fullmatch(RUN_ID, run), "a run's id is malformed")  # it names a folder
         if kind == "offer":
             expect(run not in self._seats, "a run is offered twice")
-            seat = self._seats[run] = _Seat(self._site.worker(run, message.offer))
+            seat = self._seats[run] = _RunSeat(self._site.worker(run, message.offer))
             self._work(seat, seat.worker.participation.standing, only_if_new=True)
         elif kind == "ending":
             self._seats.pop(run, None)
-            self._site.free(run)
             await self._room_for_endings.acquire()
             self._spawn(self._end(run, message.ending))
         else:
             expect(run in self._seats, "a message is for a run that was not offered")
             self._hear_within_run(self._seats[run], message)
 
-    def _hear_within_run(self, seat: _Seat, message: wire.ToSite) -> None:
+    def _hear_within_run(self, seat: _RunSeat, message: wire.ToSite) -> None:
         match message.WhichOneof("kind"):
             case "request":
                 expect(seat.jobs < 4, "requests come faster than their replies")
@@ -97,7 +98,7 @@ class Stream:
                 seat.contexts = HeldContexts()
 
     def _work(
-        self, seat: _Seat, speak: Callable[[], wire.FromSite], only_if_new: bool = False
+        self, seat: _RunSeat, speak: Callable[[], wire.FromSite], only_if_new: bool = False
     ) -> None:
         """Have the run's thread find what to say. Answers leave in the order of these calls."""
 
@@ -123,7 +124,7 @@ class Stream:
                     self._work(seat, seat.worker.participation.standing, only_if_new=True)
 
     async def _end(self, run: str, ending: wire.Ending) -> None:
-        if await self._site.keep(run, ending):
+        if await self._site.end(run, ending):
             self._outbox.put_nowait(wire.FromSite(run=run, ending_received=wire.Empty()))
         self._room_for_endings.release()
 

@@ -1,4 +1,4 @@
-"""Why a connection failed. gRPC says only "Socket closed", so the steps are retraced by hand."""
+"""Why a connection failed. gRPC often says only "Socket closed", so the steps are retraced."""
 
 import base64
 import http.client
@@ -15,14 +15,16 @@ _TIMEOUT_SECONDS = 5.0
 # OpenSSL's X509_V_ERR numbers.
 _NOT_YET_VALID, _EXPIRED, _WRONG_HOST, _WRONG_ADDRESS = 9, 10, 62, 64
 
+BARRED = (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.PERMISSION_DENIED)
+"""Refusals of the identity itself, which only a new one can mend."""
+
 FINAL = (
-    grpc.StatusCode.UNAUTHENTICATED,
-    grpc.StatusCode.PERMISSION_DENIED,
+    *BARRED,
     grpc.StatusCode.FAILED_PRECONDITION,
     grpc.StatusCode.UNIMPLEMENTED,
     grpc.StatusCode.ALREADY_EXISTS,
 )
-"""Refusals that trying again cannot mend."""
+"""Refusals that trying again cannot mend until somebody acts."""
 
 
 class _Fault(Exception):
@@ -30,7 +32,10 @@ class _Fault(Exception):
 
 
 def explain(route: Route, code: grpc.StatusCode, details: str | None) -> str:
-    """The cause of a failed call, in words. It may take some seconds."""
+    """Why a call by `route` ended with this `code` and these `details`.
+
+    It may take some seconds.
+    """
     if code is grpc.StatusCode.UNIMPLEMENTED:
         return f"version mismatch: {route.address} does not speak this release's protocol."
     if code not in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED):
@@ -39,8 +44,17 @@ def explain(route: Route, code: grpc.StatusCode, details: str | None) -> str:
         with _connect(route) as connection:
             _shake_hands(route, connection)
     except _Fault as fault:
-        return printable(str(fault))
-    return f"the connection to {route.address} was lost."
+        return _with_details(str(fault), details)
+    return lost(route, details)
+
+
+def lost(route: Route, details: str | None) -> str:
+    """The words for a connection by `route` that worked and then broke, with gRPC's `details`."""
+    return _with_details(f"the connection to {route.address} was lost.", details)
+
+
+def _with_details(cause: str, details: str | None) -> str:
+    return printable(f"{cause} (gRPC: {details})" if details else cause)
 
 
 def _connect(route: Route) -> socket.socket:

@@ -14,6 +14,8 @@ from causalrff.common.storage.durable import write_private
 
 
 class Identity:
+    """The identity in `folder`, which must have this `role`."""
+
     def __init__(self, folder: Path, role: keys.Role) -> None:
         self.file = folder / "identity.pem"  # the key, then the certificate
         if not (self.file.exists() and (folder / "identity.json").exists()):
@@ -33,12 +35,16 @@ class Identity:
 
     @property
     def expiry_warning(self) -> str | None:
+        """A warning if the certificate expires soon or has done so, and otherwise None."""
         mend = "ask the operator for a new invite, and renew it with `causalrff identity request`"
         return keys.expiry_warning(f"{quoted(self.name)}'s", self.expires, mend)
 
 
 def make_request(folder: Path, invite: keys.Invite) -> Path:
-    """Make a key, and a request to certify it. A present identity works on until the install."""
+    """Make a key in `folder`, and give the path of a request that answers the `invite` with it.
+
+    A present identity works on until the new one is installed.
+    """
     membership = invite.membership
     if (folder / "identity.json").exists():
         present = _read_membership(folder / "identity.json")
@@ -65,6 +71,7 @@ def make_request(folder: Path, invite: keys.Invite) -> Path:
 
 
 def install(folder: Path, certificate: x509.Certificate) -> keys.Membership:
+    """Make the `certificate` that answers the request in `folder` its identity."""
     if not (folder / "request.json").exists():
         present = folder / "identity.pem"
         if present.exists() and keys.read_certificate(present) == certificate:

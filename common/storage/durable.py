@@ -6,13 +6,20 @@ import sqlite3
 import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from causalrff.common.errors import InputError, RunError, writing
 
 FORMAT = 1
+
+# SQLite's results that speak of the disk, or of another process, and not of the file's contents.
+_NOT_DAMAGE = "FULL", "IOERR", "CANTOPEN", "READONLY", "PERM", "BUSY", "LOCKED", "NOMEM", "PROTOCOL"
+
+
+class DamagedError(OSError):
+    """A database's contents are not what was written, so waiting for the disk cannot help."""
 
 
 def write_private(path: Path, data: bytes) -> None:
@@ -63,9 +70,10 @@ def sync_names(folder: Path) -> None:
 
 
 class Database:
-    """A SQLite file that threads may share. A commit is on the disk when it returns.
+    """The SQLite file `path`, made with `schema` if it is new. Threads may share it.
 
-    Any failure of the storage is an `OSError`.
+    A commit is on the disk when it returns, and any failure of the storage is an `OSError`.
+    Statements keep to SQLite 3.26, which is what RHEL 8 has.
     """
 
     def __init__(self, path: Path, schema: str) -> None:
@@ -120,7 +128,9 @@ class Database:
             try:
                 yield
             except sqlite3.Error as error:
-                raise OSError(f"{self.path}: {error}") from error
+                name = getattr(error, "sqlite_errorname", "").removeprefix("SQLITE_")
+                kind = OSError if name.startswith(_NOT_DAMAGE) else DamagedError
+                raise kind(f"{self.path}: {error}") from error
 
 
 @contextmanager
@@ -128,10 +138,13 @@ def sole_use(lock: Path, otherwise: str, patience: float = 1.0) -> Iterator[None
     """Hold the file `lock` for the block. The lock dies with the process.
 
     If another process still holds it after `patience` seconds, raises `RunError(otherwise)`.
+    A file that cannot be written raises `OSError`.
     """
-    with closing(sqlite3.connect(lock, timeout=patience)) as connection:
-        try:
-            connection.executescript("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE")
-        except sqlite3.OperationalError:
-            raise RunError(otherwise) from None
+    from filelock import FileLock, Timeout  # slow to load, and only the two services need it
+
+    try:
+        held = FileLock(lock, timeout=patience, mode=0o600).acquire()
+    except Timeout:
+        raise RunError(otherwise) from None
+    with held:
         yield

@@ -21,6 +21,7 @@ Call = grpc.aio.ServicerContext[Any, Any]
 
 
 def barred_words(member: Member) -> str:
+    """What to tell a `member` whose certificate is revoked or expired."""
     return (
         f"the certificate of {quoted(member.name)} is {member.fault}. "
         "Ask the operator for a new invite."
@@ -28,17 +29,23 @@ def barred_words(member: Member) -> str:
 
 
 def metadata(call: Call) -> dict[str, str | bytes]:
+    """What the caller sent with a `call`, by key."""
     return dict(tuple(call.invocation_metadata() or ()))
 
 
 class Access:
+    """Admits calls by the allowlist of `members`, and counts refusals in `metrics`."""
+
     def __init__(self, members: Members, metrics: Metrics) -> None:
         self._members = members
         self._metrics = metrics
         self._calls: Counter[str] = Counter()
 
     async def member(self, call: Call) -> Member:
-        """TLS has shown that the authority signed the certificate, but not that it still holds."""
+        """Who makes this `call`.
+
+        TLS has shown who signed the certificate, not that it still holds.
+        """
         (pem,) = call.auth_context()["x509_pem_cert"]
         member = self._members.holder(keys.fingerprint(x509.load_pem_x509_certificate(pem)))
         if member is None:
@@ -50,7 +57,7 @@ class Access:
 
     @asynccontextmanager
     async def caller(self, call: Call, role: keys.Role | None) -> AsyncIterator[Member]:
-        """Admit a call for as long as it lasts. A role of None is any member's health check."""
+        """Admit a `call` for as long as it lasts. A `role` of None is any member's health check."""
         member = await self.member(call)
         if role and member.role != role:
             reason = f"{quoted(member.name)} has the role {member.role}, and this needs {role}."
@@ -71,6 +78,7 @@ class Access:
             self._calls[member.name] -= 1
 
     async def refuse(self, call: Call, code: grpc.StatusCode, reason: str) -> NoReturn:
+        """End a `call` with this `code` and `reason`, and log that."""
         self._metrics.refusals.labels(code.name.lower()).inc()
         log.warning("call refused", extra={"peer": call.peer(), "reason": reason})
         await call.abort(code, reason)

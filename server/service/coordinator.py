@@ -22,6 +22,8 @@ RIVAL_PATIENCE_SECONDS = 5.0
 
 
 class Coordinator:
+    """The service that runs from `folder`."""
+
     def __init__(self, folder: CoordinatorFolder) -> None:
         self.folder = folder
         self.metrics = Metrics()
@@ -43,9 +45,10 @@ class Coordinator:
                 log.info("run resumed", extra={"run": run})
             except MalformedError as fault:  # another release accepted it
                 stored.status.state, stored.status.problem = wire.FAILED, str(fault)
-                self.folder.runs.end(stored.status, (), None)
+                self.folder.runs.end(stored.status)
 
     async def suspend(self) -> None:
+        """Stop every run and stream, so that the runs resume at the next start."""
         runs = list(self.runs.values())
         for run in runs:
             run.halt()
@@ -57,6 +60,7 @@ class Coordinator:
                     await run.done.wait()
 
     async def submit(self, study: Study, analyst: str) -> wire.RunStatus:
+        """Store and start a run of `study` for the `analyst` of this name."""
         self._check_sites(study)
         async with self._submitting:
             if len(self.runs) >= MAX_OPEN_RUNS:
@@ -70,13 +74,21 @@ class Coordinator:
         return stored.status
 
     async def cancel(self, run_id: str) -> None:
+        """End the run with this `run_id`, if it is open."""
         if run := self.runs.get(run_id):
             status = run.summary(wire.CANCELLED)
-            await asyncio.to_thread(self.folder.runs.end, status, run.study.sites, None)
+            await asyncio.to_thread(self.folder.runs.end, status)
             run.halt()
             self._close(run)
 
+    def drop_cancelled(self) -> None:
+        """Stop the runs that the operator's command has stored as cancelled."""
+        for run_id in self.runs.keys() - self.folder.runs.open_ids():
+            self.runs[run_id].halt()
+            self._close(self.runs[run_id])
+
     def status(self, run_id: str) -> wire.RunStatus:
+        """The status of the run with this `run_id`, and why each absent site is absent."""
         if run_id not in self.runs:
             return self.folder.runs.status(run_id)
         status = self.runs[run_id].status()
@@ -92,7 +104,7 @@ class Coordinator:
         return status
 
     async def admit(self, link: Link) -> bool:
-        """Seat a site, unless another daemon with its identity is demonstrably alive."""
+        """Take a site's `link` in, unless another daemon with its identity is alive."""
         while rival := self.links.get(link.site):
             if rival.instance != link.instance and await rival.is_alive(RIVAL_PATIENCE_SECONDS):
                 return False
@@ -107,6 +119,7 @@ class Coordinator:
         return True
 
     def dismiss(self, link: Link) -> None:
+        """Forget a `link` whose stream has ended."""
         if self.links.get(link.site) is link:
             del self.links[link.site]
             log.info("site disconnected", extra={"site": link.site})
@@ -114,7 +127,10 @@ class Coordinator:
                 run.federation.unseat(link)
 
     async def hear(self, link: Link, message: wire.FromSite) -> None:
-        """Act on a site's message. One about a run that has just ended is no fault."""
+        """Act on a `message` that came by `link`.
+
+        One about a run that has just ended is no fault.
+        """
         run = self.runs.get(message.run)
         match message.WhichOneof("kind"):
             case "reply" if run:

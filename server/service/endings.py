@@ -15,6 +15,8 @@ _TURN_SECONDS = 10.0
 
 
 class Endings:
+    """Tells sites of the endings in `store`."""
+
     def __init__(self, store: RunStore) -> None:
         self._store = store
         self._turns = asyncio.Semaphore(_AT_ONCE)
@@ -22,6 +24,7 @@ class Endings:
         self._findings = lru_cache(maxsize=1)(self._load)
 
     def tell(self, link: Link) -> None:
+        """Send by `link` each ending that its site has not acknowledged."""
         for run in self._store.untold(link.site):
             if run not in link.told:
                 link.told.add(run)
@@ -30,6 +33,7 @@ class Endings:
                 task.add_done_callback(self._tasks.discard)
 
     async def acknowledge(self, link: Link, run: str) -> None:
+        """Note that the site of `link` has kept the ending of this `run`."""
         if run in link.told:
             with suppress(OSError):  # then the site hears it again, which does no harm
                 await asyncio.to_thread(self._store.told, link.site, run)

@@ -18,12 +18,16 @@ from causalrff.server.service import run_store
 
 
 class CoordinatorSettings(Settings):
+    """What coordinator.toml holds."""
+
     format: Literal[1] = 1
     host: str
     port: int = Field(ge=1, le=65535)
 
 
 class CoordinatorFolder:
+    """The coordinator's folder at `path`, with its database open."""
+
     def __init__(self, path: Path) -> None:
         if not (path / "coordinator.toml").exists():
             raise InputError(
@@ -42,6 +46,9 @@ class CoordinatorFolder:
 
     @classmethod
     def create(cls, path: Path, host: str, port: int) -> Self:
+        """Make a coordinator at `path`, with a new authority, that members dial at `host` and
+        `port`.
+        """
         if (path / "coordinator.toml").exists():
             raise InputError(
                 f"{path} already holds a coordinator, and a new authority would lock out its "
@@ -62,15 +69,17 @@ class CoordinatorFolder:
         return cls(path)
 
     def renew(self, days: float = CERTIFICATE_DAYS) -> None:
-        """Give the coordinator a new key and certificate."""
+        """Give the coordinator a new key, and a certificate that is good for `days`."""
         _check_host(self.settings.host)
         _certify(self.path, self.authority(), self.settings.host, days)
 
     def authority(self) -> Authority:
+        """The certificate authority, with its private key."""
         key = keys.read_key(self.path / "authority.key")
         return Authority(key, keys.read_certificate(self.authority_file))
 
     def invite(self, name: str, role: keys.Role) -> keys.Invite:
+        """A new invite for the member with this `name` and `role`."""
         id_, secret = self.members.invite(name, role)
         membership = keys.Membership(
             name=name,
@@ -82,6 +91,7 @@ class CoordinatorFolder:
         return keys.Invite(id=id_, secret=secret, membership=membership)
 
     def expiry_warnings(self) -> list[str]:
+        """A warning for each certificate that expires soon or has done so."""
         own = keys.expiry(keys.read_certificate(self.identity_file))
         authority = keys.expiry(keys.read_certificate(self.authority_file))
         warnings = [

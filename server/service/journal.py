@@ -8,7 +8,7 @@ from causalrff import __version__
 from causalrff.common.errors import SiteError
 from causalrff.common.queries.base import Query, ReplyT, RequestT
 from causalrff.common.records import Arrays, Record
-from causalrff.common.storage.durable import Database
+from causalrff.common.storage.durable import DamagedError, Database
 from causalrff.proto.arrays import from_bytes, to_bytes
 from causalrff.proto.codes import meaning
 from causalrff.proto.v1 import causalrff_pb2 as wire
@@ -50,7 +50,7 @@ class Journal(Federation):
     def stage(self, name: str, run: Callable[[], Arrays]) -> Arrays:
         database = self._database
         if finished := database.row("SELECT result FROM stages WHERE name = ?", name):
-            return from_bytes(finished["result"])
+            return _unseal(finished["result"])
         rounds = database.rows(
             "SELECT round, request, min(rowid), max(rowid) FROM replies GROUP BY round"
         )
@@ -59,9 +59,7 @@ class Journal(Federation):
         result = run()
         with database.transaction():
             database.rows("DELETE FROM replies")
-            database.rows(
-                "INSERT INTO stages VALUES (?, ?, ?)", name, __version__, to_bytes(result)
-            )
+            database.rows("INSERT INTO stages VALUES (?, ?, ?)", name, __version__, _seal(result))
         return result
 
     def ask(
@@ -73,16 +71,14 @@ class Journal(Federation):
             stored, *span = self._stored[index]
             if stored == asked:
                 rows = database.rows("SELECT * FROM replies WHERE rowid BETWEEN ? AND ?", *span)
-                return {
-                    r["site"]: operation.reply.from_arrays(from_bytes(r["reply"])) for r in rows
-                }
+                return {r["site"]: operation.reply.from_arrays(_unseal(r["reply"])) for r in rows}
             # The stage has taken another path, so the rest of what is stored answers nothing.
             database.rows("DELETE FROM replies WHERE round >= ?", index)
             self._stored = {}
         replies = self._federation.ask(operation, requests)
         with database.transaction():
             for site, reply in replies.items():
-                row = index, asked, site, to_bytes(reply.arrays())
+                row = index, asked, site, _seal(reply.arrays())
                 database.rows("INSERT INTO replies VALUES (?, ?, ?, ?)", *row)
         return replies
 
@@ -91,3 +87,20 @@ class Journal(Federation):
         for site in sorted(requests):
             hasher.update(site.encode() + requests[site].digest)
         return hasher.digest()
+
+
+def discard_journal(path: Path) -> None:
+    """Delete the journal at `path`, with the files that SQLite keeps beside it."""
+    for file in sorted(path.parent.glob(f"{path.name}*"), reverse=True):
+        file.unlink(missing_ok=True)
+
+
+def _seal(arrays: Arrays) -> bytes:
+    data = to_bytes(arrays)
+    return hashlib.sha256(data).digest() + data
+
+
+def _unseal(sealed: bytes) -> Arrays:
+    if sealed[:32] != hashlib.sha256(sealed[32:]).digest():
+        raise DamagedError("an entry does not match its checksum")
+    return from_bytes(sealed[32:])

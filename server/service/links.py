@@ -12,6 +12,8 @@ PING = wire.ToSite(ping=wire.Empty()).SerializeToString()
 
 
 class Link:
+    """The stream of a `member`, from the running daemon that calls itself `instance`."""
+
     def __init__(self, member: Member, instance: str) -> None:
         self.member = member
         self.site = member.name
@@ -23,17 +25,20 @@ class Link:
         self.verdict: asyncio.Future[tuple[grpc.StatusCode, str]] = asyncio.Future()
 
     def send(self, message: bytes) -> None:
+        """Queue a serialised `message`."""
         self.outbox.put_nowait(message)
 
     def expect_numbers(self, count: int) -> None:
+        """Allow the site a reply of this `count` of numbers."""
         self.limit = max(self.limit, 8 * count + MAX_NOTE_BYTES)
 
     def cut(self, code: grpc.StatusCode, reason: str) -> None:
+        """End the stream with this `code` and `reason`, unless it is ending already."""
         if not self.verdict.done():
             self.verdict.set_result((code, reason))
 
     async def is_alive(self, patience: float) -> bool:
-        """A daemon answers a ping at once, even while it computes."""
+        """Whether a ping is answered within `patience` seconds. A computing daemon answers too."""
         self.heard.clear()
         self.send(PING)
         try:

@@ -21,7 +21,7 @@ from causalrff.server.service.links import Link
 
 
 @dataclass
-class _Seat:
+class _SiteSeat:
     """One site in one run, for as long as one stream lasts."""
 
     link: Link
@@ -51,7 +51,7 @@ class RemoteFederation(Federation):
         self._study = study
         self._offer = wire.ToSite(run=run, offer=offer).SerializeToString()
         self._loop = asyncio.get_running_loop()
-        self._seats: dict[str, _Seat] = {}
+        self._seats: dict[str, _SiteSeat] = {}
         self._gathering = False
         self._fingerprints: dict[str, bytes] = {}
         self._round: _Round | None = None
@@ -97,7 +97,7 @@ class RemoteFederation(Federation):
 
     def seat(self, link: Link) -> None:
         if link.site in self.sites and not self.stopped:
-            self._seats[link.site] = _Seat(link)
+            self._seats[link.site] = _SiteSeat(link)
             link.send(self._offer)
 
     def unseat(self, link: Link) -> None:
@@ -147,7 +147,7 @@ class RemoteFederation(Federation):
             cause = f"malformed reply to {self._round.operation.name}: {fault}"
             self.stop(SiteError(link.site, cause))
 
-    def _seat_of(self, link: Link) -> _Seat | None:
+    def _seat_of(self, link: Link) -> _SiteSeat | None:
         seat = self._seats.get(link.site)
         return seat if seat and seat.link is link else None
 

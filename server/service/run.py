@@ -7,13 +7,16 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 
 from causalrff.common.errors import InputError, RunError
+from causalrff.common.results import Results
+from causalrff.common.results.model import Model
+from causalrff.common.storage.durable import DamagedError
 from causalrff.common.storage.logs import log
 from causalrff.proto.codes import meaning
 from causalrff.proto.plans import parse_plan
 from causalrff.proto.v1 import causalrff_pb2 as wire
 from causalrff.server.pipeline.stages import estimate
 from causalrff.server.service.folder import CoordinatorFolder
-from causalrff.server.service.journal import Journal
+from causalrff.server.service.journal import Journal, discard_journal
 from causalrff.server.service.metrics import Metrics
 from causalrff.server.service.remote import RemoteFederation
 from causalrff.server.service.run_store import StoredRun
@@ -26,6 +29,8 @@ class _Halted(Exception):
 
 
 class Run:
+    """The `stored` run, which keeps its journal and end in `folder`, and counts in `metrics`."""
+
     def __init__(self, stored: StoredRun, folder: CoordinatorFolder, metrics: Metrics) -> None:
         self.id = stored.status.id
         self.study = parse_plan(stored.plan)
@@ -36,7 +41,8 @@ class Run:
         self._folder = folder
         self._metrics = metrics
         self._stages: dict[str, int] = {}
-        self._trouble = ""
+        self._trouble = ""  # what holds the coordinator up
+        self._notice = ""  # what befell the run, and is over
 
     def start(self, on_end: Callable[["Run"], None]) -> None:
         """`on_end` is called on the event loop, once this thread has stored the run's end."""
@@ -52,12 +58,15 @@ class Run:
         threading.Thread(target=work, name=f"run-{self.id}", daemon=True).start()
 
     def halt(self) -> None:
+        """Make the thread leave without storing an end."""
         self.federation.stop(_Halted())
 
     def status(self) -> wire.RunStatus:
+        """How far the run is, and whom it waits for."""
         awaited = self.federation.awaited()
         paused = self._trouble or any(code != wire.READY for code in awaited.values())
-        status = self.summary(wire.WAITING if paused else wire.RUNNING, self._trouble)
+        problem = self._trouble or self._notice
+        status = self.summary(wire.WAITING if paused else wire.RUNNING, problem)
         status.deadline = int(self.federation.deadline) if awaited else 0
         for site, code in awaited.items():
             reason = "it is computing" if code == wire.READY else meaning(code)
@@ -65,6 +74,7 @@ class Run:
         return status
 
     def summary(self, state: wire.State, problem: str = "") -> wire.RunStatus:
+        """The stages so far, as a status with this `state` and `problem`."""
         stages = [wire.RunStatus.Stage(name=n, rounds=r) for n, r in self._stages.copy().items()]
         status = wire.RunStatus(problem=problem, stages=stages)
         status.MergeFrom(self._submitted)
@@ -75,8 +85,7 @@ class Run:
         """A full disk only pauses a run: it replays its journal until it can write again."""
         while True:
             try:
-                status, findings = self._conduct()
-                self._folder.runs.end(status, self.study.sites, findings)
+                self._folder.runs.end(*self._conduct())
                 return
             except OSError as error:
                 if not self._trouble:
@@ -85,13 +94,28 @@ class Run:
             time.sleep(STORAGE_RETRY_SECONDS)
             self._raise_if_halted()
 
-    def _conduct(self) -> tuple[wire.RunStatus, wire.Findings | None]:
-        try:
-            fingerprints = self.federation.gather()
-            path = self._folder.journals / f"{self.id}.db"
+    def _estimate(self) -> tuple[Results, Model]:
+        """Sites answer a repeated request from their logs, so a new start costs only time."""
+        fingerprints = self.federation.gather()
+        path = self._folder.journals / f"{self.id}.db"
+
+        def replay() -> tuple[Results, Model]:
             with closing(Journal(path, self.federation)) as journal:
                 journal.hold_to(fingerprints)
-                results, model = estimate(self.study, journal, self._note_progress)
+                return estimate(self.study, journal, self._note_progress)
+
+        try:
+            return replay()
+        except DamagedError as error:
+            self._notice = "its journal was damaged, so the run started again"
+            log.error(self._notice, extra={"run": self.id, "cause": error})
+        discard_journal(path)
+        self._stages = {}
+        return replay()
+
+    def _conduct(self) -> tuple[wire.RunStatus, wire.Findings | None]:
+        try:
+            results, model = self._estimate()
             if self.federation.stopped:  # a site may withdraw after its last reply
                 raise self.federation.stopped
             findings = wire.Findings(

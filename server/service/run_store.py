@@ -1,5 +1,6 @@
 """The lasting record of every run: its plan, its end, and which sites have heard of that."""
 
+import json
 import secrets
 import time
 from dataclasses import dataclass
@@ -19,16 +20,21 @@ CREATE TABLE IF NOT EXISTS untold (site TEXT, run TEXT, PRIMARY KEY (site, run))
 
 @dataclass(frozen=True)
 class StoredRun:
+    """A run as the database has it."""
+
     analyst: str
     status: wire.RunStatus  # as it was submitted, or as it ended
     plan: str
 
 
 class RunStore:
+    """The runs in a coordinator's `database`."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
     def add(self, study: Study, analyst: str) -> StoredRun:
+        """Store a new run of `study` for the `analyst` of this name."""
         status = wire.RunStatus(
             id=secrets.token_hex(6),
             name=study.name,
@@ -41,13 +47,14 @@ class RunStore:
         self._database.rows("INSERT INTO runs VALUES (?, ?, 1, ?, ?)", *row)
         return run
 
-    def end(
-        self, status: wire.RunStatus, sites: tuple[str, ...], findings: wire.Findings | None
-    ) -> None:
-        """The first end that is stored stands, so a cancelled run cannot finish after all."""
+    def end(self, status: wire.RunStatus, findings: wire.Findings | None = None) -> None:
+        """Store a run's last `status`, and its `findings` if it finished.
+
+        The first end that is stored stands, so a cancelled run cannot finish after all.
+        """
         database, run = self._database, status.id
         with database.transaction():
-            if not database.row("SELECT 1 FROM runs WHERE id = ? AND open", run):
+            if not (row := database.row("SELECT plan FROM runs WHERE id = ? AND open", run)):
                 return
             database.rows(
                 "UPDATE runs SET open = 0, status = ? WHERE id = ?", status.SerializeToString(), run
@@ -56,36 +63,47 @@ class RunStore:
                 database.rows(
                     "INSERT INTO findings VALUES (?, ?, ?)", run, findings.results, findings.model
                 )
-            for site in sites:
+            # Not parsed as a study, since the run may be ending because this release refuses it.
+            for site in json.loads(row["plan"])["sites"]:
                 database.rows("INSERT INTO untold VALUES (?, ?)", site, run)
 
     def open_runs(self) -> list[StoredRun]:
+        """The runs that have not ended, oldest first."""
         rows = self._database.rows("SELECT * FROM runs WHERE open ORDER BY rowid")
         return [
             StoredRun(r["analyst"], wire.RunStatus.FromString(r["status"]), r["plan"]) for r in rows
         ]
 
+    def open_ids(self) -> set[str]:
+        """The ids of the runs that have not ended."""
+        return {row["id"] for row in self._database.rows("SELECT id FROM runs WHERE open")}
+
     def ids(self, analyst: str) -> list[str]:
+        """The ids of the runs of this `analyst`, oldest first."""
         rows = self._database.rows("SELECT id FROM runs WHERE analyst = ? ORDER BY rowid", analyst)
         return [row["id"] for row in rows]
 
     def analyst(self, run: str) -> str | None:
+        """Who submitted the `run`, or None if there is no such run."""
         row = self._database.row("SELECT analyst FROM runs WHERE id = ?", run)
         return str(row["analyst"]) if row else None
 
     def status(self, run: str) -> wire.RunStatus:
+        """The status of a `run` as it was submitted, or as it ended."""
         row = self._database.row("SELECT status FROM runs WHERE id = ?", run)
         return wire.RunStatus.FromString(row["status"])
 
     def findings(self, run: str) -> wire.Findings | None:
+        """The results and model of a `run`, or None unless it finished."""
         row = self._database.row("SELECT results, model FROM findings WHERE run = ?", run)
         return wire.Findings(results=row["results"], model=row["model"]) if row else None
 
     def untold(self, site: str) -> list[str]:
-        """The runs whose end this site has not acknowledged."""
+        """The runs whose end this `site` has not acknowledged."""
         return [
             row[0] for row in self._database.rows("SELECT run FROM untold WHERE site = ?", site)
         ]
 
     def told(self, site: str, run: str) -> None:
+        """Note that the `site` has acknowledged the end of the `run`."""
         self._database.rows("DELETE FROM untold WHERE site = ? AND run = ?", site, run)

@@ -11,7 +11,7 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from prometheus_client import start_http_server
 from threadpoolctl import threadpool_limits
 
-from causalrff.common.errors import RunError
+from causalrff.common.errors import InputError, RunError
 from causalrff.common.storage import keys
 from causalrff.common.storage.durable import sole_use
 from causalrff.common.storage.logs import log
@@ -28,6 +28,8 @@ from causalrff.server.service.watchdog import keep_watch
 
 @dataclass(frozen=True)
 class Serving:
+    """A running coordinator, and the port on which it listens."""
+
     coordinator: Coordinator
     port: int
 
@@ -48,7 +50,10 @@ class _Health(health.aio.HealthServicer):
 
 @asynccontextmanager
 async def serving(folder: CoordinatorFolder, host: str, port: int) -> AsyncIterator[Serving]:
-    """Serve until the block ends. Open runs are then suspended, and resume at the next start."""
+    """Serve from `folder` at `host` and `port` until the block ends.
+
+    Open runs are then suspended, and resume at the next start.
+    """
     busy = f"another coordinator is already serving from {folder.path}."
     with sole_use(folder.lock_file, busy), threadpool_limits(1):
         folder.status_file.unlink(missing_ok=True)
@@ -77,17 +82,23 @@ async def serving(folder: CoordinatorFolder, host: str, port: int) -> AsyncItera
 
 def _listen(server: grpc.aio.Server, folder: CoordinatorFolder, address: str) -> int:
     authority = folder.authority_file.read_bytes()
-    loaded = folder.identity_file.stat().st_mtime_ns
+    loaded = folder.identity_file.read_bytes()
 
     def current() -> grpc.ServerCertificateConfiguration:
-        pair = folder.identity_file.read_bytes()
-        return grpc.ssl_server_certificate_configuration([(pair, pair)], authority)
+        return grpc.ssl_server_certificate_configuration([(loaded, loaded)], authority)
 
     def renewed() -> grpc.ServerCertificateConfiguration | None:
-        """Asked at each handshake, so that renewing needs no restart."""
+        """Asked at each handshake, so that renewing needs no restart, and a failure no repeat."""
         nonlocal loaded
-        previous, loaded = loaded, folder.identity_file.stat().st_mtime_ns
-        return None if loaded == previous else current()
+        try:
+            if (found := keys.read_small(folder.identity_file)) == loaded:
+                return None
+            keys.read_key(folder.identity_file), keys.read_certificate(folder.identity_file)
+        except InputError as error:
+            log.error("cannot load the renewed certificate", extra={"cause": error})
+            return None
+        loaded = found
+        return current()
 
     credentials = grpc.dynamic_ssl_server_credentials(
         current(),
@@ -105,7 +116,7 @@ def _listen(server: grpc.aio.Server, folder: CoordinatorFolder, address: str) ->
 
 @contextmanager
 def exposing(metrics: Metrics, host: str, port: int) -> Iterator[None]:
-    """Serve Prometheus. Studies matter more than graphs, so a taken port is only logged."""
+    """Serve `metrics` at `host` and `port`. Studies matter more, so a taken port is only logged."""
     address = keys.join_address(host, port)
     try:
         server, _ = start_http_server(port, host, metrics.registry)

@@ -16,11 +16,14 @@ from causalrff.server.service.links import Link
 
 
 class SiteService:
+    """Joins the streams that `access` admits to the `coordinator`."""
+
     def __init__(self, coordinator: Coordinator, access: Access) -> None:
         self._coordinator = coordinator
         self._access = access
 
     async def Connect(self, _frames: object, call: Call) -> None:
+        """Hold a site's `call` until either side ends it."""
         async with self._access.caller(call, "site") as member:
             name, claims = quoted(member.name), metadata(call)
             if claims.get(SITE_KEY) != member.name.encode():

@@ -12,6 +12,8 @@ from causalrff.server.service.folder import CoordinatorFolder
 
 
 class Snapshot(BaseModel):
+    """The connected sites and the open runs, as status.json holds them."""
+
     format: Literal[1] = 1
     address: str
     connected: list[str]
@@ -19,16 +21,21 @@ class Snapshot(BaseModel):
 
     @classmethod
     def of(cls, address: str, connected: list[str], statuses: list[wire.RunStatus]) -> Self:
+        """For a service at `address`, with these `connected` sites and these `statuses` of runs."""
         runs = [json_format.MessageToDict(status) for status in statuses]
         return cls(address=address, connected=connected, runs=runs)
 
     @property
     def statuses(self) -> list[wire.RunStatus]:
+        """The status of each open run."""
         return [json_format.ParseDict(run, wire.RunStatus()) for run in self.runs]
 
 
 def read_snapshot(folder: CoordinatorFolder) -> Snapshot | None:
-    """None unless a service holds the folder's lock, since a killed one leaves its file behind."""
+    """The state of the service that runs from `folder`, or None if none does.
+
+    The lock decides that, since a killed service leaves its file behind.
+    """
     try:
         with sole_use(folder.lock_file, "serving", patience=0):
             return None

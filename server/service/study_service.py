@@ -19,27 +19,33 @@ _WATCH_SECONDS = 0.2
 
 
 class StudyService:
+    """Answers, for the `coordinator`, the analysts' calls that `access` admits."""
+
     def __init__(self, coordinator: Coordinator, access: Access) -> None:
         self._coordinator = coordinator
         self._store = coordinator.folder.runs
         self._access = access
 
     async def Submit(self, submission: wire.Submission, call: Call) -> wire.RunStatus:
+        """Start a run of the plan in `submission`, for whoever makes the `call`."""
         async with self._analyst(call) as analyst:
             submitting = self._coordinator.submit(parse_plan(submission.plan), analyst)
             # Shielded, so that a caller who hangs up cannot leave a run stored but not started.
             return await asyncio.shield(submitting)
 
     async def List(self, _: wire.Empty, call: Call) -> None:
+        """Write to the `call` the status of each of its analyst's runs."""
         async with self._analyst(call) as analyst:
             for run in self._store.ids(analyst):
                 await call.write(self._coordinator.status(run))
 
     async def Status(self, run: wire.RunId, call: Call) -> wire.RunStatus:
+        """The status of a `run` of whoever makes the `call`."""
         async with self._analyst(call, run):
             return self._coordinator.status(run.id)
 
     async def Watch(self, run: wire.RunId, call: Call) -> None:
+        """Write to the `call` each new status of the `run`, until it ends."""
         async with self._analyst(call, run):
             told = None
             while live := self._coordinator.runs.get(run.id):
@@ -56,11 +62,13 @@ class StudyService:
             await call.write(self._store.status(run.id))
 
     async def Cancel(self, run: wire.RunId, call: Call) -> wire.RunStatus:
+        """End a `run` of whoever makes the `call`."""
         async with self._analyst(call, run):
             await asyncio.shield(self._coordinator.cancel(run.id))
             return self._store.status(run.id)
 
     async def Results(self, run: wire.RunId, call: Call) -> None:
+        """Write to the `call` the findings of a finished `run`."""
         async with self._analyst(call, run):
             findings = await asyncio.to_thread(self._store.findings, run.id)
             if findings is None:

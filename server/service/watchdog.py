@@ -19,11 +19,13 @@ _TICK_SECONDS = 0.5
 
 
 async def keep_watch(coordinator: Coordinator, address: str) -> None:
+    """Do the chores of the `coordinator` that serves at `address`, until cancelled."""
     folder = coordinator.folder
     published, warned = None, 0.0
     while True:
         with suppress(OSError, InputError):  # a full disk must not end the watch
             _cut_barred(coordinator)
+            coordinator.drop_cancelled()
             statuses = [coordinator.status(run) for run in coordinator.runs]
             _update_gauges(coordinator, statuses)
             if time.time() > warned + keys.DAY:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from causalrff.cli.run_text import table
-from causalrff.client.site.audit import Entry
+from causalrff.client.site.audit import AuditEntry
 from causalrff.client.site.budget_text import statement
 from causalrff.client.site.folder import SiteFolder
 from causalrff.common.names import quoted
@@ -17,11 +17,11 @@ from causalrff.proto.arrays import from_bytes
 @dataclass
 class _PlanHistory:
     events: list[str] = field(default_factory=list)
-    replies: Counter[tuple[str, str]] = field(default_factory=Counter)  # by run and operation
+    replies: Counter[tuple[str, str]] = field(default_factory=Counter)  # by run and query
     repeats: Counter[tuple[str, str]] = field(default_factory=Counter)
     sizes: Counter[tuple[str, str]] = field(default_factory=Counter)
 
-    def add(self, entry: Entry) -> None:
+    def add(self, entry: AuditEntry) -> None:
         """Count or note one `entry` of the log."""
         key = entry.run, entry.subject
         if entry.event == "replied":
@@ -39,7 +39,7 @@ class _PlanHistory:
             (*key, count, self.repeats[key], f"{self.sizes[key]:,}")
             for key, count in self.replies.items()
         ]
-        sent = table(("Run", "Operation", "Replies", "Sent again", "Bytes"), rows)
+        sent = table(("Run", "Query", "Replies", "Sent again", "Bytes"), rows)
         return [*self.events, *(sent.splitlines() if rows else ["Nothing has left."])]
 
 
@@ -67,7 +67,7 @@ def summarise(site: SiteFolder) -> str:
     )
 
 
-def entry_json(entry: Entry) -> str:
+def entry_json(entry: AuditEntry) -> str:
     """One `entry` as a line of JSON, with the reply's numbers written out."""
     numbers = {name: array.tolist() for name, array in from_bytes(entry.reply).items()}
     time = datetime.fromtimestamp(entry.time, UTC).isoformat(timespec="seconds")

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from causalrff.common.errors import InputError
+from causalrff.common.errors import InputError, RunError
 from causalrff.common.names import quoted
 
 if TYPE_CHECKING:
@@ -165,6 +165,26 @@ def revoke(folder: Folder, name: Name) -> None:
     """Void a member's certificates and invites, and cut any stream that it has."""
     _open(folder).members.revoke(name)
     print(f"Revoked {quoted(name)}. It can return only by a new invite.")
+
+
+@app.command(short_help="End any analyst's run for good.")
+def cancel(
+    folder: Folder,
+    run: Annotated[str, typer.Argument(metavar="ID", help="As `coordinator status` shows it.")],
+) -> None:
+    """End a run for good, whoever submitted it. Its sites are told when they are connected."""
+    from causalrff.cli.run_text import state_word
+    from causalrff.proto.v1 import causalrff_pb2 as wire
+
+    runs = _open(folder).runs
+    if runs.analyst(run) is None:
+        raise InputError(f"there is no run {quoted(run)}. See `causalrff coordinator status`.")
+    status = runs.status(run)
+    status.state, status.problem = wire.CANCELLED, "the coordinator's operator cancelled it"
+    runs.end(status)
+    if (state := state_word(runs.status(run))) != "cancelled":
+        raise RunError(f"run {run} had already {state}.")
+    print(f"Run {run} is cancelled.")
 
 
 @app.command()

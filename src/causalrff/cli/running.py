@@ -7,6 +7,8 @@ from collections.abc import Coroutine
 from contextlib import suppress
 from typing import Any
 
+from threadpoolctl import threadpool_limits
+
 from causalrff.common.storage.logs import log_to_stderr
 
 
@@ -21,5 +23,6 @@ def run_service(service: Coroutine[Any, Any, None]) -> None:
             await task
 
     os.umask(0o077)
+    threadpool_limits(1)  # for good, since a run's thread can outlast the service by a moment
     log_to_stderr()
     asyncio.run(main())

@@ -4,6 +4,7 @@ import re
 import shlex
 import sys
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -119,9 +120,13 @@ def approve(folder: Folder, study: Plan) -> None:
 @app.command()
 def withdraw(folder: Folder, study: Plan) -> None:
     """Stop answering for a plan, or decline it. Its runs end, at every site."""
-    site = _open(folder)
-    plan = _find_plan(site, study)
-    site.consent.withdraw(plan)
+    try:
+        site = _open(folder)
+        plan = _find_plan(site, study)
+        site.consent.withdraw(plan)
+    except OSError as error:
+        _withdraw_by_note(folder, study, error)
+        return
     site.discard_snapshots()
     print(f"Withdrew from {quoted(plan.name)} (plan {plan.plan_hash[:12]}).")
     print("Nothing more will leave for it. What has left already cannot be called back.")
@@ -131,6 +136,19 @@ def withdraw(folder: Folder, study: Plan) -> None:
             f"plan {other} is also called {quoted(plan.name)}, and this does not stop it. To do "
             f"that: causalrff site withdraw {shlex.quote(str(folder))} {other}"
         )
+
+
+def _withdraw_by_note(folder: Path, given: str, error: OSError) -> None:
+    from causalrff.client.site.consent import note_withdrawal
+    from causalrff.common.study.plan import read_study
+
+    key = given.lower() if _is_hash(given) else read_study(Path(given)).plan_hash
+    note_withdrawal(folder, key)
+    print(f"Withdrew from any plan whose hash starts {key[:12]}. Nothing more will leave for it.")
+    _warn(
+        f"the database cannot be written ({printable(str(error))}), so the withdrawal is noted "
+        "beside it. It counts now, and enters the audit log once there is room."
+    )
 
 
 @app.command()
@@ -144,6 +162,8 @@ def audit(
     from causalrff.cli.audit_text import entry_json, summarise
 
     site = _open(folder)
+    with suppress(OSError):  # the log can be read on a full disk too
+        site.consent.record_noted_withdrawals()
     if entries:
         for entry in site.audit.verified():
             print(entry_json(entry))
@@ -161,10 +181,14 @@ def _warn(text: str) -> None:
     print(f"warning: {text}", file=sys.stderr)
 
 
+def _is_hash(given: str) -> bool:
+    return bool(re.fullmatch("[0-9a-fA-F]{6,64}", given)) and not Path(given).is_file()
+
+
 def _find_plan(site: "SiteFolder", given: str) -> "Study":
     from causalrff.common.study.plan import read_study
 
-    if Path(given).is_file() or not re.fullmatch("[0-9a-fA-F]{6,64}", given):
+    if not _is_hash(given):
         return read_study(Path(given))
     match site.consent.plans(given.lower()):
         case [plan]:

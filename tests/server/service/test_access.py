@@ -77,7 +77,7 @@ def test_an_expired_certificate(network):
     reissue(network, "ana", "analyst", days=-0.5)
     with dial(network, (network.root / "ana/identity.pem").read_bytes()) as opened:
         assert refusal(opened) is Code.UNAVAILABLE
-    with pytest.raises(RunError, match="certificate expired on"):
+    with pytest.raises(InputError, match="certificate expired on"):
         Analyst(network.root / "ana")
 
 
@@ -210,3 +210,16 @@ def test_a_version_mismatch_is_named(network, monkeypatch):
         assert "version mismatch" in str(network.start("a").result(60))
         with pytest.raises(RunError, match="version mismatch"):
             Analyst(network.root / "ana").runs()
+
+
+def test_a_renewal_that_cannot_be_read_at_first_is_tried_again(network, logged, monkeypatch):
+    def unreadable(path):
+        raise InputError(f"{path} cannot be read: Too many open files.")
+
+    network.folder.renew(days=-0.5)
+    with monkeypatch.context() as patch:
+        patch.setattr(keys, "read_key", unreadable)
+        assert network.analyst.runs() == []
+    assert logged("cannot load the renewed certificate")
+    with pytest.raises(RunError, match="coordinator's certificate has expired"):
+        network.analyst.runs()

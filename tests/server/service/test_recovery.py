@@ -1,5 +1,4 @@
 import asyncio
-import base64
 import shutil
 import time
 from contextlib import closing
@@ -191,29 +190,21 @@ def test_a_restarted_site_displaces_its_own_dead_connection(network, monkeypatch
         tiny.until(lambda: network.coordinator.links.get("a") not in (None, dead), seconds=25)
 
 
-class HttpProxy(Relay):
-    """Whatever it is asked for, it tunnels only to the port given to `to`."""
-
-    async def admit(self, reader, writer):
-        head = await reader.readuntil(b"\r\n\r\n")
-        allowed = head.startswith(b"CONNECT 127.0.0.1:") and base64.b64encode(b"me:sesame") in head
-        writer.write(b"HTTP/1.1 200 OK\r\n\r\n" if allowed else b"HTTP/1.1 407 Log in\r\n\r\n")
-        return allowed
-
-
-def test_a_site_works_through_an_http_proxy_and_names_one_that_refuses(
-    network, logged, monkeypatch
-):
-    for variable in ("no_proxy", "no_grpc_proxy"):
-        monkeypatch.delenv(variable, raising=False)
-    with HttpProxy() as proxy:
-        address = f"127.0.0.1:{proxy.to(network.port)}"
-        network.start("a", proxy=f"http://me:wrong-password@{address}")
-        tiny.until(lambda: logged(f"the proxy {address} gave no tunnel") and logged("407"))
-        assert not logged("wrong-password")
-        network.stop("a")
-        network.approve("a", "b")
-        network.start("a", proxy=f"http://me:sesame@{address}")
-        network.start("b")
-        network.assert_finishes(network.submit())
-        assert proxy.bytes_up > sum(len(entry.reply) for entry in network.entries("a", "replied"))
+@pytest.mark.parametrize("damage", ["header", "number"])
+def test_a_damaged_journal_starts_the_run_again_and_says_so(network, hold, logged, damage):
+    run = network.begin()
+    hold.wait()
+    network.stop_coordinator()
+    journal = network.folder.journals / f"{run}.db"
+    if damage == "header":
+        journal.write_bytes(b"\xff" * 100 + journal.read_bytes()[100:])
+    else:  # which SQLite itself cannot notice
+        with closing(Database(journal, "")) as database:
+            name, result = database.row("SELECT name, result FROM stages")
+            changed = result[:-1] + bytes([result[-1] ^ 1])
+            database.rows("UPDATE stages SET result = ? WHERE name = ?", changed, name)
+    hold.release()
+    network.start_coordinator()
+    network.assert_finishes(run)
+    assert logged("its journal was damaged, so the run started again")
+    assert not logged("cannot store a run")

@@ -1,4 +1,5 @@
 import json
+import threading
 import urllib.request
 
 import grpc
@@ -6,6 +7,7 @@ import numpy as np
 import polars as pl
 import pytest
 
+from causalrff.client.site.consent import ConsentRecord
 from causalrff.common.errors import InputError, RunError
 from causalrff.common.queries import queries_for
 from causalrff.common.queries.rows import CHUNK_ROWS, Rows
@@ -107,6 +109,49 @@ def test_a_cancelled_run_never_resumes(network, hold, cli):
     assert network.coordinator.runs == {}
     assert "cancelled" in cli("study", "list", *identity)
     assert "was cancelled" in cli("study", "results", run, *identity, status=1)
+
+
+@pytest.mark.parametrize("serving", [True, False])
+def test_the_operator_cancels_any_run_and_nothing_stays_pending(network, cli, serving):
+    network.start("a")
+    run, hub = network.submit(), network.folder.path
+    network.awaiting(run, "a", wire.UNAPPROVED)
+    assert "To approve" in cli("site", "pending", network.root / "a")
+    assert "there is no run" in cli("coordinator", "cancel", hub, "0" * 12, status=2)
+    if not serving:
+        network.stop_coordinator()
+    assert "is cancelled" in cli("coordinator", "cancel", hub, run)
+    if not serving:
+        network.start_coordinator()
+    tiny.until(lambda: not network.folder.runs.untold("a"))
+    assert network.coordinator.runs == {}
+    assert "No plan awaits" in cli("site", "pending", network.root / "a")
+    watched = cli("study", "watch", "--identity", network.root / "ana", status=1)
+    assert "cancelled by the coordinator's operator" in watched
+
+
+def test_a_run_cancelled_while_its_offer_is_being_noted_leaves_nothing_pending(
+    network, monkeypatch
+):
+    noting, go_on, noted = threading.Event(), threading.Event(), threading.Event()
+    note_offer = ConsentRecord.note_offer
+
+    def slowly(*arguments):
+        noting.set()
+        go_on.wait(1)  # long enough for an ending that does not wait to be acknowledged
+        known = note_offer(*arguments)
+        noted.set()
+        return known
+
+    monkeypatch.setattr(ConsentRecord, "note_offer", slowly)
+    network.start("a")
+    run = network.submit()
+    assert noting.wait(60)
+    network.analyst.cancel(run)
+    tiny.until(lambda: not network.folder.runs.untold("a"))
+    go_on.set()
+    assert noted.wait(60)
+    assert network.sites["a"].consent.open_offers() == []
 
 
 def test_status_names_who_is_connected_and_who_is_awaited(network, cli):

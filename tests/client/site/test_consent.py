@@ -1,11 +1,13 @@
 import json
 import sqlite3
 import subprocess
+import sys
 from contextlib import closing
 
 import pytest
 
 from causalrff.client.site import consent
+from causalrff.client.site.folder import SiteFolder
 from causalrff.client.site.participation import Participation
 from causalrff.common.queries import queries_for
 from causalrff.common.queries.rows import Rows
@@ -141,6 +143,29 @@ def test_withdrawing_withholds_the_reply_being_computed_and_ends_the_run(network
     assert "site 'a': its steward withdrew" in network.outcome(run).problem
     assert network.entries("a", "replied") == sent
     network.assert_finishes(network.submit())
+
+
+@pytest.mark.parametrize("by", ["file", "hash"])
+@pytest.mark.parametrize("database", ["open", "closed"])
+def test_a_steward_can_withdraw_on_a_full_disk(network, cli, by, database):
+    network.approve("a")
+    folder = network.root / "a"
+    assert code(offered(network)) == wire.READY
+    if database == "closed":  # then SQLite cannot even read, for want of its shared memory file
+        network.sites["a"].database.close()
+    plan = network.root / "tiny.toml" if by == "file" else network.study.plan_hash[:12]
+    command = [sys.executable, "-m", "causalrff", "site", "withdraw", folder, plan]
+    no_room = ["sh", "-c", 'ulimit -f 0; exec "$@"', "sh", *command]
+    done = subprocess.run(no_room, capture_output=True, text=True)
+    assert done.returncode == 0 and "It counts now" in done.stderr, done.stderr
+
+    network.sites["a"] = SiteFolder(folder)
+    assert code(offered(network)) == wire.WITHDRAWN
+    network.approve("a")
+    decisions = [entry.event for entry in network.entries("a", "approved", "withdrawn")]
+    assert decisions == ["approved", "withdrawn", "approved"]
+    assert code(offered(network)) == wire.WITHDRAWN
+    assert code(offered(network, run="1" * 12)) == wire.READY
 
 
 def test_a_site_below_its_policy_sends_nothing(network, cli):

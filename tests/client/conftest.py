@@ -1,0 +1,3 @@
+from tests.server.service.conftest import hold, logged, network
+
+__all__ = ["hold", "logged", "network"]
