@@ -1,10 +1,12 @@
 """Records: named arrays, the only thing that is sent, journalled or stored in a model."""
 
 import hashlib
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
 from functools import cache, cached_property
-from typing import Any, Self, get_args, get_type_hints
+from itertools import count, takewhile
+from typing import Any, Literal, Self, get_args, get_origin, get_type_hints
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,10 +22,10 @@ DTYPES = (np.dtype("<f8"), np.dtype("<f4"), np.dtype("<i8"))
 
 @dataclass(frozen=True, eq=False)
 class Record:
-    """Each field is an array of one of `DTYPES`, a record, or an optional record.
+    """Each field is an array of one of `DTYPES`, a record, an optional record or a tuple of them.
 
-    A record inside a request is *context*: it is the same for every site and round of a stage,
-    so a transport may send it once, and a site may cache what it derives from it, by its digest.
+    A record inside a request is *context*: it is the same for many sites or rounds, so a transport
+    may send it once, and a site may cache what it derives from it, by its digest.
     """
 
     def __post_init__(self) -> None:
@@ -37,9 +39,14 @@ class Record:
         return {f.name: getattr(self, f.name) for f in fields(self) if f.name not in nested}
 
     def parts(self) -> dict[str, "Record"]:
-        """The fields that hold a record."""
-        found = {name: getattr(self, name) for name in _nested_types(type(self))}
-        return {name: part for name, part in found.items() if part is not None}
+        """The records within this one. Those of a tuple are named `field#0`, `field#1`, ..."""
+        found: dict[str, Record] = {}
+        for name in _nested_types(type(self)):
+            if isinstance(part := getattr(self, name), tuple):
+                found |= {f"{name}#{index}": each for index, each in enumerate(part)}
+            elif part is not None:
+                found[name] = part
+        return found
 
     def arrays(self) -> Arrays:
         """Every array, those of nested records under dotted names."""
@@ -61,10 +68,10 @@ class Record:
 
     @classmethod
     def part_type(cls, name: str) -> type["Record"]:
-        """The class of a nested field."""
-        if name not in _nested_types(cls):
-            raise MalformedError(f"{cls.__name__} has an unknown part")
-        return _nested_types(cls)[name][0]
+        """The class of the part with this `name`, as `parts` gives it."""
+        field = name.partition("#")[0]
+        expect(field in _nested_types(cls), f"{cls.__name__} has an unknown part")
+        return _nested_types(cls)[field][0]
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Array], **parts: "Record") -> Self:
@@ -73,32 +80,42 @@ class Record:
         nested = _nested_types(cls)
         if set(values) != {f.name for f in fields(cls)} - set(nested):
             raise MalformedError(f"{cls.__name__} has missing or unknown arrays")
-        if any(name.split(".")[0] not in nested for name in [*parts, *set(arrays) - set(values)]):
-            raise MalformedError(f"{cls.__name__} has an unknown part")
         check_finite(values)
-        for name, (kind, optional) in nested.items():
-            inner = {k[len(name) + 1 :]: a for k, a in arrays.items() if k.startswith(name + ".")}
-            if name in parts:
-                values[name] = parts[name]
+        inner: dict[str, Arrays] = {}
+        for name in arrays.keys() - values.keys():
+            part, _, key = name.partition(".")
+            inner.setdefault(part, {})[key] = arrays[name]
+        unused = {name: cls.part_type(name).from_arrays(own) for name, own in inner.items()} | parts
+        for name, (kind, form) in nested.items():
+            if form == "tuple":
+                names = takewhile(unused.__contains__, (f"{name}#{index}" for index in count()))
+                values[name] = tuple(unused.pop(each) for each in names)
+            elif name in unused or form == "optional":
+                values[name] = unused.pop(name, None)
             else:
-                values[name] = None if optional and not inner else kind.from_arrays(inner)
+                values[name] = kind.from_arrays({})
+        expect(not unused, f"{cls.__name__} has an unknown part")
         return cls(**values)
 
 
-def _read_hints(cls: type) -> dict[str, tuple[type[Record], bool]]:
-    """For each field that holds a record: its class, and whether it may be None."""
+_Nested = dict[str, tuple[type[Record], Literal["one", "optional", "tuple"]]]
+
+
+def _read_hints(cls: type) -> _Nested:
+    """For each field that holds records: their class, and how many it holds."""
     return {
-        name: (kind, kind is not hint)
+        name: (kind, "one" if kind is hint else "tuple" if get_origin(hint) is tuple else "optional")
         for name, hint in get_type_hints(cls).items()
         for kind in (hint, *get_args(hint))
         if isinstance(kind, type) and issubclass(kind, Record)
     }
 
 
-_nested_types: Callable[[type], dict[str, tuple[type[Record], bool]]] = cache(_read_hints)
+_nested_types: Callable[[type], _Nested] = cache(_read_hints)
 
 
 def check_finite(arrays: Mapping[str, Array]) -> None:
+    """Raise `MalformedError` unless all of `arrays` are finite, and of a type in `DTYPES`."""
     for name, array in arrays.items():
         if array.dtype not in DTYPES:
             raise MalformedError(f"{name} has an unsupported number type")
@@ -107,14 +124,45 @@ def check_finite(arrays: Mapping[str, Array]) -> None:
 
 
 def expect(condition: object, fault: str) -> None:
+    """Raise `MalformedError` with the words `fault`, unless `condition` holds."""
     if not condition:
         raise MalformedError(fault)
 
 
 def expect_shape(name: str, array: Array, *sizes: int | range) -> None:
-    """Each axis has exactly the given size, or one within the given range."""
+    """Each axis of the `array` called `name` has the size, or is in the range, in `sizes`."""
     fits = array.ndim == len(sizes) and all(
         found in size if isinstance(size, range) else found == size
         for found, size in zip(array.shape, sizes, strict=True)
     )
     expect(fits, f"{name} has the wrong shape")
+
+
+def expect_whole(name: str, array: Array, low: int, high: int, *sizes: int | range) -> None:
+    """The `array` called `name` has these `sizes`, and integers from `low` to `high`."""
+    expect_shape(name, array, *sizes)
+    within = array.dtype.kind == "i" and np.all((array >= low) & (array <= high))
+    expect(within, f"{name} is out of range")
+
+
+def upper_triangle(matrix: Array) -> Array:
+    """The entries on and above the diagonal of the last two axes of a symmetric `matrix`."""
+    return matrix[..., _above_diagonal(matrix.shape[-1])]
+
+
+def symmetric(triangle: Array) -> Array:
+    """The matrix whose `upper_triangle` is `triangle`."""
+    size = math.isqrt(2 * triangle.shape[-1])
+    matrix = np.empty((*triangle.shape[:-1], size, size), triangle.dtype)
+    matrix[..., _above_diagonal(size)] = triangle
+    matrix.swapaxes(-1, -2)[..., _above_diagonal(size)] = triangle
+    return matrix
+
+
+def triangle_size(size: int) -> int:
+    """How many entries the `upper_triangle` of a matrix of this `size` has."""
+    return size * (size + 1) // 2
+
+
+def _above_diagonal(size: int) -> Array:
+    return np.tri(size, dtype=bool).T.copy()

@@ -1,4 +1,4 @@
-"""A site's rows in a canonical order, cut into folds and chunks, with what is derived from them."""
+"""A site's rows in a canonical order, cut into chunks, with what is derived from them."""
 
 import hashlib
 from collections.abc import Callable, Hashable, Iterator
@@ -9,12 +9,11 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from causalrff.common.models.heads import FOLDS
 from causalrff.common.records import Array
 from causalrff.common.study.cohort import Cohort
 from causalrff.common.study.plan import Study
 
-CHUNK_ROWS = 2048
+CHUNK_ROWS = 2048  # a chunk's features, about 3 MB, stay in the processor's cache
 DEFAULT_CACHE_BYTES = 1 << 30
 
 T = TypeVar("T")
@@ -30,22 +29,32 @@ MeasuredT = TypeVar("MeasuredT", bound=Measured)
 
 @dataclass(frozen=True, eq=False)
 class Chunk:
-    """Some of a site's rows: a random sample of them, spread evenly over the folds."""
+    """Some of a site's rows: a random sample of them, or of whole clusters."""
 
     index: int
     covariates: Array  # (rows, covariates)
-    treatment: Array  # (rows,)
-    outcome: Array  # (rows,)
-    fold: Array  # (rows,), each in range(FOLDS)
+    treatment: Array  # (rows,): the index of each one's arm
+    outcome: Array  # (rows,), NaN where it is missing
+    at: Array  # (rows,): their places in the cohort
 
 
 class Rows:
-    """What operations compute on. The cache and the pool change only their speed."""
+    """What queries compute on. The cache and the pool change only their speed.
+
+    Args:
+        study: The plan, which lists the sites.
+        cohort: The site's patients.
+        site: The site's name.
+        min_cell: That of the site's policy.
+        cache_bytes: How much memory the features may keep between rounds.
+        pool: Threads that work on several chunks at once.
+    """
 
     def __init__(
         self,
         study: Study,
         cohort: Cohort,
+        site: str,
         *,
         min_cell: int = 0,
         cache_bytes: int = DEFAULT_CACHE_BYTES,
@@ -53,25 +62,26 @@ class Rows:
     ) -> None:
         self.study = study
         self.cohort = cohort
+        self.site = site
+        self.place = study.sites.index(site)
         self.min_cell = min_cell
         self.count = len(cohort.outcome)
-        self.treated = int(cohort.treatment.sum())
+        self.arms = np.bincount(cohort.treatment.astype(int), minlength=len(study.arms))
         self._cache_bytes = cache_bytes
         self._pool = pool
         self._stage: Hashable = None
         self._cache: dict[Hashable, Any] = {}
         self._cached_bytes = 0
+        self._latest: dict[Hashable, tuple[Hashable, Any]] = {}
 
         coarse, fine = _row_hashes(cohort, np.float32), _row_hashes(cohort, np.float64)
-        order = np.lexsort((fine, coarse))
-        # It never leaves the site, so the coordinator cannot know any row's fold or weight.
+        order = np.lexsort((fine, coarse) if cohort.cluster is None else (cohort.cluster, fine, coarse))
+        # It never leaves the site, so the coordinator cannot know which rows a sample holds.
         self._secret = int.from_bytes(hashlib.sha256(coarse[order].data).digest())
-        self._order = self.random("order").permutation(order)
-        # Dealing each arm out in turn gives every fold its share of both.
-        self._fold = np.empty(self.count, np.int8)
-        by_arm = np.argsort(cohort.treatment[self._order], kind="stable")
-        self._fold[by_arm] = (np.arange(self.count) + self._secret % FOLDS) % FOLDS
+        self.shuffled = self._order = self.random("order").permutation(order)
         cuts = np.linspace(0, self.count, -(-self.count // CHUNK_ROWS) + 1).astype(int)
+        if cohort.cluster is not None and self.count:
+            self._order, cuts = _by_cluster(cohort.cluster, self.shuffled, cuts, self.random("clusters"))
         self._slices = [slice(start, stop) for start, stop in pairwise(cuts)]
 
     @property
@@ -79,24 +89,32 @@ class Rows:
         return len(self._slices)
 
     @property
-    def treated_share(self) -> float:
-        return self.treated / self.count
-
-    @property
-    def has_both_arms(self) -> bool:
-        return 0 < self.treated < self.count
+    def has_every_arm(self) -> bool:
+        return bool(self.arms.all())
 
     def random(self, purpose: str, *counters: int) -> np.random.Generator:
-        """A stream fixed by the study's seed, the rows as a set, and the arguments."""
-        label = int.from_bytes(purpose.encode())
-        return np.random.default_rng([self.study.seed, self._secret, label, *counters])
+        """A secret stream, fixed by the rows as a set, the `purpose` and the `counters`."""
+        return np.random.default_rng([self._secret, int.from_bytes(purpose.encode()), *counters])
 
     def chunk(self, index: int) -> Chunk:
-        span, cohort = self._slices[index], self.cohort
-        at = self._order[span]
-        return Chunk(
-            index, cohort.covariates[at], cohort.treatment[at], cohort.outcome[at], self._fold[span]
-        )
+        """The chunk with this `index`."""
+        return self.take(self._order[self._slices[index]], index)
+
+    def take(self, at: Array, index: int = -1) -> Chunk:
+        """The rows `at` these places in the cohort, as a chunk with the given `index`."""
+        cohort = self.cohort
+        return Chunk(index, cohort.covariates[at], cohort.treatment[at], cohort.outcome[at], at)
+
+    def cluster_starts(self, at: Array) -> Array | None:
+        """Where each cluster begins among a chunk's rows `at`, or None without clusters."""
+        if self.cohort.cluster is None:
+            return None
+        return np.flatnonzero(np.diff(self.cohort.cluster[at], prepend=-1))
+
+    def unit_sums(self, at: Array, values: Array) -> Array:
+        """The `values` of a chunk's rows `at`, added up within each independent unit."""
+        starts = self.cluster_starts(at)
+        return values if starts is None else np.add.reduceat(values, starts)
 
     def map(self, work: Callable[[int], T], chunks: int | None = None) -> Iterator[T]:
         """`work` on each chunk's index, or on the first `chunks` of them, in a fixed order."""
@@ -111,7 +129,7 @@ class Rows:
     def total(
         self, work: Callable[[int], tuple[Array, ...]], chunks: int | None = None
     ) -> list[Array]:
-        """The sums, in float64, of what `work` gives for each chunk."""
+        """The sums, in float64, of what `work` gives for each chunk, or for the first `chunks`."""
         results = self.map(work, chunks)
         sums = [np.array(term, dtype=np.float64) for term in next(results)]
         for terms in results:
@@ -120,14 +138,14 @@ class Rows:
         return sums
 
     def enter(self, stage: Hashable) -> None:
-        """Name what the next cached values derive from, forgetting those of any other stage."""
+        """Name the `stage` that the next cached values derive from, and forget any other's."""
         if stage != self._stage:
             self._stage, self._cache, self._cached_bytes = stage, {}, 0
 
     def cached(
         self, key: Hashable, make: Callable[[], MeasuredT], *, always: bool = False
     ) -> MeasuredT:
-        """Keep a value while the budget lasts; `always` is for one that does not grow with rows."""
+        """What `make` gives, kept under `key` while the budget lasts, or `always` if it is small."""
         if key in self._cache:
             found: MeasuredT = self._cache[key]
             return found
@@ -136,6 +154,23 @@ class Rows:
             self._cached_bytes += value.nbytes
             self._cache[key] = value
         return value
+
+    def latest(self, slot: Hashable, key: Hashable, make: Callable[[], T]) -> T:
+        """What `make` gives, kept in its `slot` until another `key` is asked for there."""
+        if slot not in self._latest or self._latest[slot][0] != key:
+            self._latest[slot] = key, make()
+        found: T = self._latest[slot][1]
+        return found
+
+
+def _by_cluster(
+    cluster: Array, order: Array, cuts: Array, random: np.random.Generator
+) -> tuple[Array, Array]:
+    """The rows with each cluster's together, and the cuts moved on so that they part none."""
+    turn = random.permutation(cluster.max() + 1)[cluster[order]]
+    moved = np.argsort(turn, kind="stable")
+    starts = np.append(np.flatnonzero(np.diff(turn[moved], prepend=-1)), len(order))
+    return order[moved], np.unique(starts[np.searchsorted(starts, cuts)])
 
 
 def _row_hashes(cohort: Cohort, precision: type[np.floating[Any]]) -> Array:
@@ -147,7 +182,7 @@ def _row_hashes(cohort: Cohort, precision: type[np.floating[Any]]) -> Array:
             values = column.astype(precision).astype(np.float64) + 0.0
         values[np.isnan(values)] = np.inf
         hashes ^= values.view(np.uint64)
-        for multiplier in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):
+        for multiplier in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):  # SplitMix64's
             hashes ^= hashes >> np.uint64(31)
             hashes *= np.uint64(multiplier)
     return hashes

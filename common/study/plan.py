@@ -79,7 +79,13 @@ class Study(Table):
     def exclusion_reasons(self) -> tuple[str, ...]:
         """Why a row can be left out. A row counts under the first reason that applies."""
         ineligible = (f"ineligible: {column}" for column in self.eligibility)
-        return (*ineligible, "missing treatment", "missing outcome")
+        # Other studies keep the rows that lack an outcome, and weight for them.
+        return (*ineligible, "missing treatment", *["missing outcome"] * bool(self.privacy))
+
+    @property
+    def arms(self) -> tuple[str, ...]:
+        """The arms' names, in the order of a cohort's codes. The first is the reference."""
+        return "control", "treated"
 
     def _faults(self) -> Iterator[str]:
         yield from self._column_faults()

@@ -15,6 +15,7 @@ from pydantic import (
 from causalrff.common.errors import InputError
 from causalrff.common.names import fold, listed, quoted, repeated
 from causalrff.common.study import limits
+from causalrff.common.study.outcomes import OUTCOME_TYPES, OutcomeType
 from causalrff.common.study.settings_file import Number, Settings, Whole, refuse
 
 
@@ -109,6 +110,11 @@ class Outcome(Table):
     min: Bound | None = None
     max: Bound | None = None
 
+    @property
+    def kind(self) -> OutcomeType:
+        """What the type means."""
+        return OUTCOME_TYPES[self.type]
+
     def _faults(self) -> Iterator[str]:
         yield from _bound_faults(self.min, self.max, self.type)
         if self.type == "continuous" and (self.event, self.no_event) != ("1", "0"):
@@ -123,6 +129,11 @@ class Covariate(Table):
     max: Bound | None = None
     levels: tuple[Label, ...] = Field(default=(), max_length=limits.MAX_LEVELS)
     role: Literal["proxy", "confounder"] = "proxy"
+
+    @property
+    def level_names(self) -> tuple[str, ...]:
+        """Its labels in the order of their codes, or none if it is continuous."""
+        return () if self.type == "continuous" else self.levels or ("no", "yes")
 
     def _faults(self) -> Iterator[str]:
         yield from _bound_faults(self.min, self.max, self.type)

@@ -1,4 +1,4 @@
-"""One run's rounds: every reply checked, put in order and counted."""
+"""One run's rounds and stages, put in order and counted."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -6,11 +6,10 @@ from typing import TypeVar
 
 import numpy as np
 
-from causalrff.common.errors import MalformedError, SiteError
-from causalrff.common.queries.base import Query, ReplyT, RequestT
+from causalrff.common.privacy.masks import Members
+from causalrff.common.queries.base import OwnQuery, ReplyT, RequestT, SummedQuery
 from causalrff.common.records import Array, Arrays, Record
-from causalrff.common.study.plan import Study
-from causalrff.server.pipeline.federation import Federation
+from causalrff.server.pipeline.federation import Federation, Total
 
 RecordT = TypeVar("RecordT", bound=Record)
 
@@ -27,13 +26,15 @@ class StageCost:
 
 
 class Session:
-    def __init__(self, study: Study, federation: Federation, progress: Progress) -> None:
-        self.study = study
-        self.sites = tuple(sorted(federation.sites))
+    """The rounds of one run over a `federation`, of which `progress` is told."""
+
+    def __init__(self, federation: Federation, progress: Progress) -> None:
+        self.study = federation.study
+        self.sites = self.study.sites
+        self.everybody: Members = tuple(range(len(self.sites)))
         self.costs: list[StageCost] = []
         self._federation = federation
         self._progress = progress
-        self._position = {site: index for index, site in enumerate(self.sites)}
         self._begin("")
 
     @property
@@ -41,30 +42,40 @@ class Session:
         return sum(cost.rounds for cost in self.costs) + self._rounds
 
     def random(self, purpose: str) -> np.random.Generator:
-        """A stream of its own for each purpose, so that skipping a finished stage shifts none."""
+        """A stream of its own for each `purpose`, so that skipping a finished stage shifts none."""
         return np.random.default_rng([self.study.seed, int.from_bytes(purpose.encode())])
 
-    def ask(
-        self, operation: Query[RequestT, ReplyT], requests: Mapping[str, RequestT]
+    def each(
+        self, query: OwnQuery[RequestT, ReplyT], requests: Mapping[int, RequestT]
     ) -> list[ReplyT]:
-        """The replies, in the order of the sites' names."""
-        replies = self._federation.ask(operation, requests)
-        for site in sorted(requests):
-            try:
-                operation.check_reply(self.study, requests[site], replies[site])
-            except MalformedError as fault:
-                raise SiteError(site, f"malformed reply to {operation.name}: {fault}") from None
-            size = sum(array.nbytes for array in replies[site].arrays().values())
-            self._sent[:, self._position[site]] += (1, size)
-        self._rounds += 1
-        self._progress(self._stage, self.rounds)
-        return [replies[site] for site in sorted(requests)]
+        """The own replies to a `query` of the sites whose places key the `requests`, in order."""
+        if not requests:
+            return []
+        named = self._federation.each(query, {self.sites[at]: r for at, r in requests.items()})
+        replies = {place: named[self.sites[place]] for place in sorted(requests)}
+        self._count({at: sum(a.nbytes for a in r.arrays().values()) for at, r in replies.items()})
+        return list(replies.values())
 
-    def ask_all(self, operation: Query[RequestT, ReplyT], request: RequestT) -> list[ReplyT]:
-        return self.ask(operation, dict.fromkeys(self.sites, request))
+    def totals(
+        self, query: SummedQuery[RequestT, ReplyT], requests: Mapping[int, RequestT]
+    ) -> dict[Members, Total[ReplyT]]:
+        """The totals for a `query`, from the sites whose places key the `requests`."""
+        if not requests:
+            return {}
+        totals = self._federation.total(query, {self.sites[at]: r for at, r in requests.items()})
+        sent: dict[int, int] = {}
+        for members, total in totals.items():
+            numbers = sum(array.size for array in total.value.arrays().values())
+            sent |= dict.fromkeys(members, 8 * query.encoding.words * numbers)
+        self._count(sent)
+        return totals
+
+    def total(self, query: SummedQuery[RequestT, ReplyT], request: RequestT) -> Total[ReplyT]:
+        """The total over all sites, when each is asked the `query` with the same `request`."""
+        return self.totals(query, dict.fromkeys(self.everybody, request))[self.everybody]
 
     def stage(self, name: str, kind: type[RecordT], run: Callable[[], RecordT]) -> RecordT:
-        """Run a stage, or take its result from the journal."""
+        """`run` the stage with this `name`, or take its result, a `kind`, from the journal."""
 
         def counted() -> Arrays:
             result = run().arrays()
@@ -76,6 +87,12 @@ class Session:
         self.costs.append(StageCost(name, int(arrays.pop("#rounds")), *arrays.pop("#sent")))
         self._begin("")
         return kind.from_arrays(arrays)
+
+    def _count(self, sent: Mapping[int, int]) -> None:
+        self._sent[0, list(sent)] += 1
+        self._sent[1, list(sent)] += list(sent.values())
+        self._rounds += 1
+        self._progress(self._stage, self.rounds)
 
     def _begin(self, stage: str) -> None:
         self._stage = stage

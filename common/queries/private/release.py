@@ -7,7 +7,7 @@ import numpy as np
 
 from causalrff.common.privacy.accounting import mu_of
 from causalrff.common.privacy.budget import shares
-from causalrff.common.queries.base import Query, ReplyT, RequestT
+from causalrff.common.queries.base import OwnQuery, ReplyT, RequestT
 from causalrff.common.queries.rows import Chunk, Rows
 from causalrff.common.records import Arrays
 from causalrff.common.study.plan import Study
@@ -16,7 +16,7 @@ from causalrff.common.study.plan import Study
 _MARGIN = 1 + 1e-6
 
 
-class Release(Query[RequestT, ReplyT]):
+class Release(OwnQuery[RequestT, ReplyT]):
     """One row moves each array of the reply by at most 1 in length, whatever the request holds.
 
     A request's scales choose what is clipped, and so only how useful the reply is.
@@ -26,7 +26,7 @@ class Release(Query[RequestT, ReplyT]):
     def totals(self, rows: Rows, chunk: Chunk, request: RequestT) -> Arrays:
         """Each array as a `UnitRows.total` of terms that depend on their own row alone.
 
-        `rows` is for its study and its cache. Its counts, folds and seeds depend on every row.
+        `rows` is for its study and its cache. Its counts and seeds depend on every row.
         """
 
     def compute(self, rows: Rows, request: RequestT) -> ReplyT:

@@ -9,7 +9,6 @@ from scipy.special import stdtrit
 
 from causalrff.common.models.transfer import uniform_factors
 from causalrff.common.queries.private.scores import subgroup_levels
-from causalrff.common.queries.summarise import level_names
 from causalrff.common.records import Array
 from causalrff.common.results import LatentFacts, PrivacySpent, Results, TransferFactors
 from causalrff.common.results.diagnostics import ArmName, Patients
@@ -145,7 +144,7 @@ def _subgroups(study: Study, effects: list[Estimate]) -> list[Subgroup]:
     return [
         Subgroup(
             covariate=name,
-            level=level_names(study, name)[level],
+            level=study.covariates[name].level_names[level],
             rows=effect.rows,
             effects={"doubly_robust": effect},
             interaction_p=cochran([e for (of, _), e in found.items() if of == name]).p_value,

@@ -13,7 +13,7 @@ def ask_each(
     session: Session, release: Release[RequestT, ReplyT], requests: Sequence[RequestT]
 ) -> ReplyT:
     """A reply whose arrays have the sites as their first axis."""
-    replies = session.ask(release, dict(zip(session.sites, requests, strict=True)))
+    replies = session.each(release, dict(enumerate(requests)))
     names = replies[0].arrays()
     return release.reply(**{name: np.array([getattr(r, name) for r in replies]) for name in names})
 

@@ -4,14 +4,19 @@ import os
 from collections import Counter
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from threadpoolctl import threadpool_limits
 
-from causalrff.client.site.gate import AnyQuery, Gate, Refusal
+from causalrff.client.site.filters import Refusal
+from causalrff.client.site.gate import Gate
 from causalrff.client.site.policy import NO_POLICY, Policy
 from causalrff.common.errors import InputError, SiteError
-from causalrff.common.queries.base import Query, ReplyT, RequestT
+from causalrff.common.privacy.fixed_point import WHOLE
+from causalrff.common.privacy.masks import Masks
+from causalrff.common.queries.base import AnyQuery, SummedQuery
+from causalrff.common.queries.private.census import COUNT
 from causalrff.common.queries.rows import DEFAULT_CACHE_BYTES, Rows
 from causalrff.common.records import Record
 from causalrff.common.results import Results
@@ -19,7 +24,7 @@ from causalrff.common.results.model import Model
 from causalrff.common.study.cohort import Cohort
 from causalrff.common.study.plan import Study
 from causalrff.proto.codes import meaning
-from causalrff.server.pipeline.federation import Federation
+from causalrff.server.pipeline.federation import DirectFederation
 from causalrff.server.pipeline.session import Progress
 from causalrff.server.pipeline.stages import estimate
 
@@ -27,61 +32,96 @@ if TYPE_CHECKING:
     from causalrff.simulation.sources import Sources
 
 
-class _Tally:
-    """The books of a site whose steward is the user: consent is given, and rounds are counted."""
+class MemoryBooks:
+    """The books of a site whose steward is the user: consent is given, and nothing is stored."""
 
     def __init__(self) -> None:
+        self.weights: Record | None = None
         self._rounds: Counter[str] = Counter()
+        self._counts: dict[tuple[str, bytes], Record] = {}
+        self._commitments: dict[str, bytes] = {}
 
     def check_consent(self) -> None:
         pass
 
-    def rounds(self, operation: AnyQuery) -> int:
-        return self._rounds[operation.name]
+    def rounds(self, query: AnyQuery) -> int:
+        return self._rounds[query.name]
 
-    def earlier_reply(self, operation: AnyQuery, request: Record) -> Record | None:
-        return None
+    def earlier_reply(self, query: AnyQuery, request: Record) -> Record | None:
+        return self._counts.get((query.name, request.digest))
 
-    def record(self, operation: AnyQuery, request: Record, reply: Record) -> None:
-        self._rounds[operation.name] += 1
+    def record(self, query: AnyQuery, request: Record, reply: Record) -> None:
+        self._rounds[query.name] += 1
+        # Nothing here restarts, so the only replies that a filter looks at again are counts.
+        if query is COUNT or (isinstance(query, SummedQuery) and query.encoding == WHOLE):
+            self._counts[query.name, request.digest] = reply
+
+    def commit(self, name: str, digest: bytes) -> bytes:
+        return self._commitments.setdefault(name, digest)
+
+    def keep_weights(self, weights: Record) -> None:
+        self.weights = weights
 
 
-class MemoryFederation(Federation):
-    """Sites share one cache budget, in proportion to their rows, and one pool of threads."""
+class MemoryFederation(DirectFederation):
+    """Sites that share one cache budget, in proportion to their rows, and one pool of threads.
+
+    Args:
+        study: The plan. Its sites become those of `cohorts`.
+        cohorts: Each site's patients.
+        policy: Every site's policy. Without one, no site refuses and no count is withheld.
+    """
 
     def __init__(
         self, study: Study, cohorts: Mapping[str, Cohort], policy: Policy | None = None
     ) -> None:
+        self.study = study = study.model_copy(update={"sites": tuple(sorted(cohorts))})
         policy = policy or NO_POLICY
         pool = ThreadPoolExecutor(os.cpu_count())
         all_rows = max(1, sum(len(cohort.outcome) for cohort in cohorts.values()))
-        self.sites = tuple(sorted(cohorts))
+        keys = [X25519PrivateKey.generate() for _ in cohorts]
+        public_keys = [key.public_key().public_bytes_raw() for key in keys]
+        self._books = {site: MemoryBooks() for site in study.sites}
         self._gates: dict[str, Gate] = {}
-        for site in self.sites:
-            cohort = cohorts[site]
+        for place, site in enumerate(study.sites):
+            cohort, masks = cohorts[site], Masks(place, keys[place], public_keys)
             share = DEFAULT_CACHE_BYTES * len(cohort.outcome) // all_rows
-            rows = Rows(study, cohort, min_cell=policy.min_cell, cache_bytes=share, pool=pool)
+            rows = Rows(study, cohort, site, min_cell=policy.min_cell, cache_bytes=share, pool=pool)
             try:
-                self._gates[site] = Gate(rows, policy, _Tally())
+                self._gates[site] = Gate(rows, policy, self._books[site], masks)
             except Refusal as refusal:
                 raise InputError(f"site {site!r} cannot take part: {refusal}") from None
 
-    def ask(
-        self, operation: Query[RequestT, ReplyT], requests: Mapping[str, RequestT]
-    ) -> dict[str, ReplyT]:
+    def ask(self, query: AnyQuery, requests: Mapping[str, Record]) -> dict[str, Record]:
         replies = {}
         for site, request in requests.items():
             try:
-                replies[site] = cast(ReplyT, self._gates[site].answer(operation.name, request))
+                replies[site] = self._gates[site].answer(query.name, request)
             except Refusal as refusal:
                 raise SiteError(site, meaning(refusal.code)) from refusal
         return replies
+
+    def own_weights(self) -> dict[str, Record]:
+        """What each site kept at home, which only a simulation's user may see."""
+        return {site: books.weights for site, books in self._books.items() if books.weights}
+
+
+def run_cohorts(
+    study: Study,
+    cohorts: Mapping[str, Cohort],
+    policy: Policy | None = None,
+    progress: Progress = lambda stage, rounds: None,
+) -> tuple[Results, Model]:
+    """Run a `study` on `cohorts` under a `policy`, telling `progress`. Sites get their own models."""
+    federation = MemoryFederation(study, cohorts, policy)
+    with threadpool_limits(1):
+        results, model = estimate(federation, progress)
+    return results, model.with_own_weights(federation.own_weights())
 
 
 def run(
     study: Study, sources: "Sources", policy: Policy | None, progress: Progress
 ) -> tuple[Results, Model]:
+    """As `run_cohorts`, on the rows that `sources` read."""
     study = study.model_copy(update={"sites": tuple(sorted(sources.names))})
-    federation = MemoryFederation(study, sources.cohorts(study), policy)
-    with threadpool_limits(1):
-        return estimate(study, federation, progress)
+    return run_cohorts(study, sources.cohorts(study), policy, progress)
