@@ -27,6 +27,10 @@ def unpack(record: wire.Record) -> Arrays:
     No shape is believed beyond the bytes that came with it.
     """
     expect(len(record.arrays) <= MAX_ARRAYS, "a record has too many arrays")
+    return _arrays(record)
+
+
+def _arrays(record: wire.Record) -> Arrays:
     arrays = {}
     for array in record.arrays:
         expect(array.name not in arrays, "an array is there twice")
@@ -48,4 +52,4 @@ def to_bytes(arrays: Mapping[str, Array]) -> bytes:
 
 def from_bytes(data: bytes) -> Arrays:
     """The arrays in `data`, as `to_bytes` gave it."""
-    return unpack(wire.Record.FromString(data))
+    return _arrays(wire.Record.FromString(data))

@@ -4,7 +4,7 @@ import ipaddress
 
 from causalrff.proto.limits import FRAME_BYTES
 
-PROTOCOL = "1"
+PROTOCOL = "2"
 PROTOCOL_KEY = "causalrff-protocol"
 SITE_KEY = "causalrff-site-bin"
 INSTANCE_KEY = "causalrff-instance"

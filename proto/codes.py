@@ -15,6 +15,7 @@ ENDINGS = {
     wire.DATA_CHANGED: "its data changed during the run; submit the study again",
     wire.BAD_PLAN: "it cannot accept the plan as sent; check that both run the same release",
     wire.BAD_REQUEST: "it refused a request that the plan does not allow",
+    wire.BAD_KEY: "it could not verify another site's key for the masks; its own log says why",
     wire.TOO_MANY_ROUNDS: "it refused more rounds than the plan allows",
     wire.BAD_REPLY: "its reply was malformed or not finite, so it withheld it",
     wire.COMPUTATION_FAILED: "its computation failed; its own log says why",

@@ -1,5 +1,6 @@
 """What the network costs: a round, many sites, many studies, and a long link."""
 
+import math
 import os
 import socket
 import statistics
@@ -24,6 +25,7 @@ from benchmarks.stroke import STUDY, stroke_sites
 from benchmarks.worlds import family_world
 from causalrff.client.analyst.calls import Analyst
 from causalrff.client.site.policy import NO_POLICY
+from causalrff.common.records import Record
 from causalrff.common.study.plan import Study, read_study
 from causalrff.proto.arrays import to_bytes
 from causalrff.server.service.folder import CoordinatorFolder
@@ -38,31 +40,34 @@ ROUND_TRIP_SECONDS = 0.05
 def round_cost(studies: int = 20) -> Figures:
     """The median round of real studies at one site, and an echo of its bytes timed right after it.
 
-    A round runs from the coordinator's asking to its having journalled the reply. The site's own
+    A round runs from the coordinator's asking to its having journalled the total. The site's own
     arithmetic, on 50 rows, is timed in memory and taken off, since the echo does none.
     """
     study, sources = _generated([50], outcome="binary")
     times: defaultdict[tuple[str, str], list[float]] = defaultdict(list)
 
     def timed(federation: type, key: str, then: Callable[..., None] = lambda *_: None) -> Any:
-        ask = federation.ask
+        total = federation.total
 
-        def asking(self: Any, operation: Any, requests: Any) -> Any:
+        def asking(self: Any, query: Any, requests: Any) -> Any:
             began = time.perf_counter()
-            replies = ask(self, operation, requests)
-            times[operation.name, key].append(time.perf_counter() - began)
-            then(operation.name, *requests.values(), *replies.values())
-            return replies
+            totals = total(self, query, requests)
+            times[query.name, key].append(time.perf_counter() - began)
+            then(query, *requests.values())
+            return totals
 
-        return patch.object(federation, "ask", asking)
+        return patch.object(federation, "total", asking)
 
-    def echo_it(name: str, request: Any, reply: Any) -> None:
-        out, back = len(to_bytes(request.own_arrays())), len(to_bytes(reply.arrays()))
-        times[name, "echo"].append(exchange(out, back))
-        times[name, "bytes"].append(out + back)
+    def echo_it(query: Any, request: Any) -> None:
+        # A request's parts cross the wire only when they are new.
+        out = sum(len(to_bytes(part.own_arrays())) for part in _unseen(request, seen))
+        back = 8 * math.prod(query.masked_shape(study, request))
+        times[query.name, "echo"].append(exchange(out, back))
+        times[query.name, "bytes"].append(out + back)
 
     with _scratch() as folder, echo(folder) as exchange, loopback.federation(study, sources) as net:
         for _ in range(studies):
+            seen: set[bytes] = set()
             with timed(Journal, "round", echo_it), timed(memory.MemoryFederation, "arithmetic"):
                 net.conduct(study, _quiet)
                 memory.run(study, sources, None, _quiet)
@@ -148,6 +153,14 @@ LINES: dict[str, Callable[[], Figures]] = {
 }
 
 
+def _unseen(record: Record, seen: set[bytes]) -> Iterator[Record]:
+    yield record
+    for part in record.parts().values():
+        if part.digest not in seen:
+            seen.add(part.digest)
+            yield from _unseen(part, seen)
+
+
 def _generated(rows: Sequence[int], outcome: str = "continuous") -> tuple[Study, Sources]:
     world = family_world(0, rows, [0] * len(rows), binary=outcome == "binary")
     study = world.study(sites=world.names)
@@ -182,8 +195,8 @@ def _served(study: Study, sources: Sources) -> Iterator[tuple[loopback.Loopback,
         while service.poll() is None and not hub.status_file.exists():
             time.sleep(0.05)
         sites = stack.enter_context(closing(SiteProcesses()))
-        sites.begin({name: root / name for name in sources.names})
-        yield loopback.Loopback(Analyst(root / "analyst"), sites), service.pid
+        sites.begin(folders := {name: root / name for name in sources.names})
+        yield loopback.Loopback(Analyst(root / "analyst"), sites, folders), service.pid
 
 
 @contextmanager

@@ -4,10 +4,11 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from causalrff.client.site.filters import Books, Refusal
 from causalrff.client.site.folder import SiteFolder
-from causalrff.client.site.gate import AnyQuery, Refusal
 from causalrff.client.site.ledger import OverBudget
 from causalrff.client.site.policy import Policy
+from causalrff.common.queries.base import AnyQuery, SummedQuery
 from causalrff.common.queries.private.release import Release
 from causalrff.common.records import Record
 from causalrff.common.study.plan import Study
@@ -23,8 +24,8 @@ def _within_budget() -> Iterator[None]:
         raise Refusal(wire.AGAINST_POLICY, str(fault)) from None
 
 
-class RunBooks:
-    """They hold for one state of the site's files."""
+class RunBooks(Books):
+    """The `Books` in `folder` of a `run` of `study` under `policy`, for one state of its files."""
 
     def __init__(self, folder: SiteFolder, run: str, study: Study, policy: Policy) -> None:
         self._folder = folder
@@ -39,7 +40,7 @@ class RunBooks:
         self.check_consent()
         with _within_budget():  # now, so that no other site spends on a run that cannot finish
             folder.ledger.check(study, policy, run)
-        self._answered = folder.audit.replies(run)
+        self._answered = self._logged_replies()
         self._rounds = Counter(name for name, _ in self._answered)
 
     def check_consent(self) -> None:
@@ -47,34 +48,49 @@ class RunBooks:
         if code != wire.READY:
             raise Refusal(code)
 
-    def rounds(self, operation: AnyQuery) -> int:
-        return self._rounds[operation.name]
+    def rounds(self, query: AnyQuery) -> int:
+        return self._rounds[query.name]
 
-    def earlier_reply(self, operation: AnyQuery, request: Record) -> Record | None:
-        number = self._answered.get((operation.name, request.digest.hex()))
+    def earlier_reply(self, query: AnyQuery, request: Record) -> Record | None:
+        number = self._answered.get((query.name, request.digest.hex()))
         if number is None:
             return None
-        reply: Record = operation.reply.from_arrays(from_bytes(self._folder.audit.reply(number)))
+        reply: Record = query.reply.from_arrays(from_bytes(self._folder.audit.reply(number)))
         return reply
 
-    def record(self, operation: AnyQuery, request: Record, reply: Record) -> None:
+    def record(self, query: AnyQuery, request: Record, reply: Record) -> None:
         assert self.fingerprint
-        folder, asked = self._folder, (operation.name, request.digest.hex())
+        folder, asked = self._folder, (query.name, request.digest.hex())
+        sites = len(query.members(self._study, request)) if isinstance(query, SummedQuery) else 1
         with folder.database.transaction():
             # The steward may have withdrawn during the computation, and cannot during this.
             self.check_consent()
             if asked in self._answered:
-                folder.audit.append("repeated", self._plan, self._run, *asked)
+                folder.audit.append("repeated", self._plan, self._run, *asked, summed_over=sites)
                 return
             if not self._answered:
                 folder.consent.join(self._run, self._plan, self.fingerprint)
-            if isinstance(operation, Release):
-                if folder.audit.replies(self._run) != self._answered:
+            if isinstance(query, Release):
+                if self._logged_replies() != self._answered:
                     raise Refusal(wire.BAD_REQUEST, "another worker has answered for this run")
                 with _within_budget():
-                    share = operation.share(self._study)
+                    share = query.share(self._study)
                     folder.ledger.spend(self._run, self._study, self._policy, share)
             sent = to_bytes(reply.arrays())
-            number = folder.audit.append("replied", self._plan, self._run, *asked, sent)
+            number = folder.audit.append("replied", self._plan, self._run, *asked, sent, sites)
         self._answered[asked] = number
-        self._rounds[operation.name] += 1
+        self._rounds[query.name] += 1
+
+    def commit(self, name: str, digest: bytes) -> bytes:
+        return self._folder.run_state.commit(self._run, name, digest)
+
+    def keep_weights(self, weights: Record) -> None:
+        self._folder.run_state.keep_weights(self._run, weights)
+
+    def _logged_replies(self) -> dict[tuple[str, str], int]:
+        """A run that began under an earlier protocol starts again, with no rounds used.
+
+        But a private run has paid for its noisy replies. They are sent again and still count, so
+        that it is neither charged twice nor given its budget anew.
+        """
+        return self._folder.audit.replies(self._run, any_protocol=bool(self._study.privacy))

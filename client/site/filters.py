@@ -138,7 +138,11 @@ class Masking:
 
 
 def _masked(
-    study: Study, masks: Masks, query: SummedQuery[RequestT, ReplyT], request: RequestT, reply: object
+    study: Study,
+    masks: Masks,
+    query: SummedQuery[RequestT, ReplyT],
+    request: RequestT,
+    reply: object,
 ) -> Masked:
     assert isinstance(reply, query.reply)
     members = query.members(study, request)

@@ -9,13 +9,16 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Self
 
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 from pydantic import Field, model_validator
 
-from causalrff.client.site import audit, consent, ledger
+from causalrff.client.site import audit, consent, ledger, run_state
 from causalrff.client.site.policy import POLICY_TEMPLATE
 from causalrff.client.site.snapshots import Snapshots
 from causalrff.common.data import read_query, sas_catalog
 from causalrff.common.errors import InputError
+from causalrff.common.storage import keys
 from causalrff.common.storage.durable import Database, write_private
 from causalrff.common.study.cohort import Cohort
 from causalrff.common.study.plan import Study
@@ -80,10 +83,15 @@ class SiteFolder:
         self.mapping_file = path / "mapping.toml"
         self.policy_file = path / "policy.toml"
         self.results = path / "results"
-        self.database = Database(path / "site.db", audit.SCHEMA + consent.SCHEMA + ledger.SCHEMA)
+        self.database = Database(
+            path / "site.db",
+            audit.SCHEMA + consent.SCHEMA + ledger.SCHEMA,
+            audit.MIGRATION + run_state.SCHEMA,
+        )
         self.audit = audit.AuditLog(self.database)
         self.consent = consent.ConsentRecord(self.database, self.audit)
         self.ledger = ledger.Ledger(self.database)
+        self.run_state = run_state.RunState(self.database)
         self._hashed: tuple[object, bytes] = (None, b"")
 
     @classmethod
@@ -172,6 +180,11 @@ class SiteFolder:
         except OSError as error:
             raise InputError(f"{error.filename} cannot be read: {error.strerror}.") from None
         return hmac.digest(key, contents + study.plan_hash.encode(), "sha256")
+
+    def secret(self, purpose: bytes) -> bytes:
+        """32 bytes for this `purpose` that only this site can derive, and always the same."""
+        lasting = keys.read_small(self.path / "fingerprint.key")
+        return HKDF(SHA256(), 32, b"causalrff secrets", purpose).derive(lasting)
 
     def cohort(
         self,

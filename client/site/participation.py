@@ -1,13 +1,16 @@
 """A site's part in one run. It does no network I/O, and is used from one thread."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
 from contextlib import suppress
+from typing import NamedTuple, cast
 
 from causalrff.client.site.books import RunBooks
+from causalrff.client.site.filters import Refusal
 from causalrff.client.site.folder import SiteFolder
-from causalrff.client.site.gate import Gate, Refusal
+from causalrff.client.site.gate import Gate
 from causalrff.client.site.policy import read_policy
+from causalrff.client.site.run_keys import RunKeys
 from causalrff.common.errors import InputError, MalformedError
 from causalrff.common.queries.rows import Rows
 from causalrff.common.storage.logs import log
@@ -18,8 +21,29 @@ from causalrff.proto.contexts import HeldContexts
 from causalrff.proto.plans import parse_plan
 from causalrff.proto.v1 import causalrff_pb2 as wire
 
+# Whether a site refuses can depend on its rows, so a run that got one of these gets no second try.
+_FINAL = (
+    wire.BAD_REQUEST,
+    wire.BAD_KEY,
+    wire.TOO_MANY_ROUNDS,
+    wire.BAD_REPLY,
+    wire.COMPUTATION_FAILED,
+)
+_REFUSAL = "final refusal"
+
+
+class _Opened(NamedTuple):
+    gate: Gate
+    books: RunBooks
+    keys: RunKeys
+
 
 class Participation:
+    """The part that the `site` with this `folder` takes in a `run`, given its `offer`.
+
+    `pool` has the threads that it may compute on.
+    """
+
     def __init__(
         self, folder: SiteFolder, site: str, run: str, offer: wire.Offer, pool: Executor | None
     ) -> None:
@@ -31,45 +55,58 @@ class Participation:
         self._pool = pool
         self._study: Study | None = None
         self._stamp: object = None
-        self._opened: tuple[Gate, RunBooks] | Refusal | None = None
+        self._opened: _Opened | Refusal | None = None
         self._logged: tuple[wire.Code, str] | None = None
+        self._refused: wire.Code | None = None
 
     def standing(self) -> wire.FromSite:
         """Whether the site is ready, and if not, the code for why."""
 
         def ready() -> wire.FromSite:
-            _, books = self._open()
+            _, books, keys = self._open()
             books.check_consent()
+            standing = wire.Standing(code=wire.READY)
+            # Under privacy nothing is masked, and nothing that depends on the rows leaves bare.
+            if self._study and not self._study.privacy:
+                standing.MergeFrom(wire.Standing(fingerprint=books.fingerprint, key=keys.signed))
             self._note(wire.READY, None)
-            # Under privacy nothing that depends on the rows leaves without noise.
-            fingerprint = b"" if self._study and self._study.privacy else books.fingerprint
-            standing = wire.Standing(code=wire.READY, fingerprint=fingerprint)
             return wire.FromSite(run=self._run, standing=standing)
 
         return self._or_code(ready)
 
-    def answer(self, request: wire.Request, contexts: HeldContexts) -> wire.FromSite:
-        """The gate's reply, or a standing in its place."""
+    def answer(
+        self, request: wire.Request, contexts: HeldContexts, relayed: Mapping[int, wire.RunKey]
+    ) -> wire.FromSite:
+        """The gate's reply to a `request`, or a standing in its place.
+
+        `contexts` holds the request's parts, and `relayed` the neighbours' keys by place.
+        """
 
         def reply() -> wire.FromSite:
-            gate, _ = self._open()
-            asked = contexts.build(gate.operation(request.operation).request, request.record)
+            gate, _, keys = self._open()
+            keys.accept(relayed)
+            asked = contexts.build(gate.query(request.query).request, request.record)
             message = wire.FromSite(run=self._run, reply=wire.Reply(ticket=request.ticket))
-            pack(gate.answer(request.operation, asked).arrays(), message.reply.record)
+            pack(gate.answer(request.query, asked).arrays(), message.reply.record)
             return message
 
         return self._or_code(reply)
 
     def _or_code(self, speak: Callable[[], wire.FromSite]) -> wire.FromSite:
         """Whatever goes wrong, only a code is said of it."""
-        try:
-            return speak()
-        except Exception as error:
-            code = _code_for(error)
-            self._note(code, error)
-            return wire.FromSite(run=self._run, standing=wire.Standing(code=code))
+        if not (code := self._refused):
+            try:
+                return speak()
+            except Exception as error:
+                code = _code_for(error)
+                self._note(code, error)
+            if code in _FINAL:
+                self._refused = code
+                with suppress(OSError):  # a refusal must get out even from a full disk
+                    self._folder.run_state.commit(self._run, _REFUSAL, bytes([code]))
+        return wire.FromSite(run=self._run, standing=wire.Standing(code=code))
 
-    def _open(self) -> tuple[Gate, RunBooks]:
+    def _open(self) -> _Opened:
         study = self._study = self._study or self._accept_plan()
         try:
             return self._open_files(study)
@@ -79,7 +116,7 @@ class Participation:
                 raise Refusal(wire.WITHDRAWN) from None
             raise
 
-    def _open_files(self, study: Study) -> tuple[Gate, RunBooks]:
+    def _open_files(self, study: Study) -> _Opened:
         """The gate to the files as they are now. They are read again only when they change."""
         if (stamp := self._folder.stamp(self._run)) != self._stamp:
             self._stamp, self._opened = stamp, None
@@ -98,11 +135,13 @@ class Participation:
                 rows = Rows(
                     study,
                     cohort,
+                    self._site,
                     min_cell=policy.min_cell,
                     cache_bytes=self._folder.settings.cache_mib << 20,
                     pool=self._pool,
                 )
-                self._opened = Gate(rows, policy, books), books
+                keys = RunKeys(self._folder, self._run, study, self._site, books.fingerprint)
+                self._opened = _Opened(Gate(rows, policy, books, keys.masks), books, keys)
             except InputError as error:
                 self._opened = Refusal(wire.FILES_UNREADABLE, str(error))
         if isinstance(self._opened, Refusal):
@@ -119,6 +158,8 @@ class Participation:
             raise Refusal(wire.BAD_PLAN, "the plan does not name this site")
         if not self._folder.consent.note_offer(self._run, study, self.offer.analyst[:200]):
             raise Refusal(wire.BAD_PLAN, "this run was first offered with another plan")
+        if refused := self._folder.run_state.committed(self._run, _REFUSAL):
+            raise Refusal(cast(wire.Code, refused[0]), "as it did before the daemon restarted")
         return study
 
     def _note(self, code: wire.Code, error: Exception | None) -> None:

@@ -1,24 +1,46 @@
 """A plan in the words that a data steward decides on."""
 
 import textwrap
+from collections.abc import Sequence
 
 from causalrff.common.names import printable
-from causalrff.common.queries import queries_for
+from causalrff.common.queries.base import AnyQuery, SummedQuery
+from causalrff.common.queries.catalogue import queries_for
 from causalrff.common.study.plan import Covariate, Criterion, Study
 
 _CONFOUNDING = {
     "measured": "the covariates are taken to hold every confounder",
     "latent": "the covariates are taken as signs of a hidden confounder",
 }
+_RULES = (
+    "No row leaves, and neither do this site's own weights. The site itself enforces the cell "
+    "rules: no sum is over fewer patients than its policy's min_cell, and each weight of a model "
+    "has at least three rows behind it."
+)
+_PEERS = (
+    "Some totals are over a peer group: the sites that turn out to be alike. If this site is in a "
+    "group of one, those totals are its own figures, and the cell rules then apply to it alone."
+)
+_COMPANY = {
+    1: "This is the study's only site, so the masks hide nothing: every total is this site's own "
+    "figure, and the cell rules apply to it alone.",
+    2: f"{_PEERS} With two sites, the other one and the coordinator could together take its part "
+    "from a total, and have this site's. The cell rules allow for that.",
+}
+_LIMITS = (
+    "Totals are not anonymous. Someone who has a patient's whole record may tell whether it is in "
+    "one, and two studies on nearly the same rows reveal their difference. Only a study with "
+    "[privacy] has a formal bound."
+)
 
 
 def describe_plan(study: Study) -> str:
-    """What the study asks, which columns it reads, and what would leave. Safe for a terminal."""
+    """What `study` asks, which columns it reads, and what would leave. Safe for a terminal."""
     treatment, outcome = study.treatment, study.outcome
     whom = "treated patients" if study.estimand == "att" else "all eligible patients"
-    event = (
-        f"{outcome.event} against {outcome.no_event}" if outcome.type == "binary" else "a number"
-    )
+    event = outcome.kind.words
+    if outcome.kind.is_risk:
+        event += f": {outcome.event} against {outcome.no_event}"
     eligible = [f"{name} ({_range(rule)})" for name, rule in study.eligibility.items()]
     settings = study.model.model_dump() | {"probability": treatment.probability, "seed": study.seed}
     facts = {
@@ -38,21 +60,36 @@ def describe_plan(study: Study) -> str:
     if study.cluster:
         facts["Cluster"] = f"{study.cluster}, whose rows count together; its labels never leave"
     lines = [_paragraph(f"{label}:".ljust(12), text) for label, text in facts.items()]
-    lines += ["", "What would leave this site:"]
-    for name, operation in queries_for(study).items():
-        times = "once" if operation.max_rounds == 1 else f"up to {operation.max_rounds} times"
-        lines.append(_paragraph("  - ", f"{name}, {times}: {operation.sends}"))
-    caution = (
-        "No row leaves. Yet sums and gradients are not anonymous: from them a curious "
-        "coordinator can learn about single patients, above all at a small site."
-    )
+    return "\n".join([*lines, "", *_what_leaves(study)])
+
+
+def _what_leaves(study: Study) -> list[str]:
+    queries = queries_for(study).values()
+    own = [query for query in queries if not isinstance(query, SummedQuery)]
+    summed = [query for query in queries if isinstance(query, SummedQuery)]
     if privacy := study.privacy:
-        caution = (
+        promise = (
             f"No row leaves, and this site adds noise to every number that does. All of one run is "
             f"differentially private for each row, with ε = {privacy.epsilon:g} and δ = "
             f"{privacy.delta:g}, whatever the coordinator does. Every run costs that again."
         )
-    return "\n".join([*lines, "", _paragraph("", caution)])
+        return ["What would leave this site, with noise:", *_items(own), _paragraph("", promise)]
+    return [
+        "What would leave this site as its own figures:",
+        *_items(own),
+        "What would leave it masked, to be read only in a total with other sites':",
+        *_items(summed),
+        *(_paragraph("", text) + "\n" for text in (_RULES, _COMPANY.get(len(study.sites), _PEERS))),
+        _paragraph("", _LIMITS),
+    ]
+
+
+def _items(queries: Sequence[AnyQuery]) -> list[str]:
+    lines = []
+    for query in queries:
+        times = "once" if query.max_rounds == 1 else f"up to {query.max_rounds} times"
+        lines.append(_paragraph("  - ", f"{query.name}, {times}: {query.sends}"))
+    return [*lines, ""]
 
 
 def _range(column: Covariate | Criterion) -> str:

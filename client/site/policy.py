@@ -25,7 +25,8 @@ min_rows = 50
 # Each treatment arm must be empty or at least this large.
 min_arm = 10
 
-# Smaller counts are withheld from the report's tables. A private study has noise instead.
+# No sum over fewer patients leaves, and the report withholds smaller counts.
+# A private study has noise instead.
 min_cell = 5
 
 # If set, only studies with [privacy] run, and their ε may add up to this, for good.
@@ -36,6 +37,8 @@ min_cell = 5
 
 
 class Policy(Settings):
+    """What policy.toml holds."""
+
     format: Literal[1] = 1
     approval: Literal["manual", "automatic"] = "manual"
     min_rows: Whole = Field(default=50, ge=0)
@@ -50,11 +53,15 @@ NO_POLICY = Policy(approval="automatic", min_rows=0, min_arm=0, min_cell=0)
 
 
 def read_policy(path: Path) -> Policy:
+    """The policy in the file `path`."""
     return read_settings(path, Policy)
 
 
 def refusal_reasons(policy: Policy, study: Study, cohort: Cohort) -> list[str]:
-    """Why the policy refuses the study, if it does. The words hold counts: keep them on site."""
+    """Why `policy` refuses `study` on this `cohort`, if it does.
+
+    The words hold counts, so they must stay at the site.
+    """
     if study.privacy:
         return _privacy_reasons(policy, study.privacy)
     if policy.max_epsilon is not None:
@@ -82,7 +89,7 @@ def _privacy_reasons(policy: Policy, privacy: Privacy) -> list[str]:
 
 
 def noisy_refusal_reasons(policy: Policy, arms: Array, noise: float) -> list[str]:
-    """The limits that a private run's noisy counts break beyond doubt.
+    """The limits of `policy` that the counts of `arms` break beyond doubt, given their `noise`.
 
     So a plan cannot slip past them by a huge ε, and where they are in doubt the noise protects.
     """

@@ -3,6 +3,7 @@
 import asyncio
 import re
 from collections.abc import Callable, Coroutine
+from copy import copy
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -12,9 +13,10 @@ import grpc
 from causalrff.client.site.workers import Worker, Workers
 from causalrff.common.records import expect
 from causalrff.common.storage.logs import log
+from causalrff.common.study.limits import MAX_SITES
 from causalrff.proto.contexts import HeldContexts
 from causalrff.proto.frames import Joiner, cut
-from causalrff.proto.limits import MAX_MESSAGE_BYTES, MAX_OPEN_RUNS
+from causalrff.proto.limits import MAX_MESSAGE_BYTES, MAX_NOTE_BYTES, MAX_OPEN_RUNS
 from causalrff.proto.plans import RUN_ID
 from causalrff.proto.v1 import causalrff_pb2 as wire
 
@@ -30,6 +32,7 @@ class _RunSeat:
 
     worker: Worker
     contexts: HeldContexts = field(default_factory=HeldContexts)
+    keys: dict[int, wire.RunKey] = field(default_factory=dict)  # as relayed, not yet verified
     jobs: int = 0  # handed to the run's thread, and not yet done
     said: wire.Standing | None = None
 
@@ -86,16 +89,14 @@ class Stream:
             self._hear_within_run(self._seats[run], message)
 
     def _hear_within_run(self, seat: _RunSeat, message: wire.ToSite) -> None:
-        match message.WhichOneof("kind"):
-            case "request":
-                expect(seat.jobs < 4, "requests come faster than their replies")
-                answer = seat.worker.participation.answer
-                self._work(seat, partial(answer, message.request, seat.contexts))
-            case "context":
-                seat.contexts.add(message.context, message.ByteSize())
-            case kind:
-                expect(kind == "forget_contexts", "a message is of no known kind")
-                seat.contexts = HeldContexts()
+        seat.contexts.update(message)
+        for place, key in message.keys.items():
+            expect(place < MAX_SITES and key.ByteSize() <= MAX_NOTE_BYTES, "a key is out of range")
+            seat.keys[place] = copy(key)  # or it would keep its whole message in memory
+        if message.HasField("request"):
+            expect(seat.jobs < 4, "requests come faster than their replies")
+            answer = seat.worker.participation.answer
+            self._work(seat, partial(answer, message.request, seat.contexts, dict(seat.keys)))
 
     def _work(
         self, seat: _RunSeat, speak: Callable[[], wire.FromSite], only_if_new: bool = False

@@ -96,9 +96,14 @@ class Workers:
         if self._save and ending.state == wire.FINISHED and self._folder.consent.joined_plan(run):
             folder = self._folder.results / run
             if not folder.exists():  # it does if only the acknowledgement was lost
+                results, model = read_findings(ending.findings)
+                if own := self._folder.run_state.weights(run):
+                    model = model.with_own_weights({self.name: own})
                 with whole_folder(folder) as draft:
-                    self._save(*read_findings(ending.findings), draft)
+                    self._save(results, model, draft)
             facts["results"] = str(folder)
         self._folder.consent.close(run, state)
+        if self._save or ending.state != wire.FINISHED:  # else a simulation collects the weights
+            self._folder.run_state.discard(run)
         self._folder.discard_snapshots()
         log.info("run ended", extra=facts)

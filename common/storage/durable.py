@@ -12,8 +12,6 @@ from typing import Any
 
 from causalrff.common.errors import InputError, RunError, writing
 
-FORMAT = 1
-
 # SQLite's results that speak of the disk, or of another process, and not of the file's contents.
 _NOT_DAMAGE = "FULL", "IOERR", "CANTOPEN", "READONLY", "PERM", "BUSY", "LOCKED", "NOMEM", "PROTOCOL"
 
@@ -72,11 +70,12 @@ def sync_names(folder: Path) -> None:
 class Database:
     """The SQLite file `path`, made with `schema` if it is new. Threads may share it.
 
+    Each of `migrations` takes it from one format to the next, and is applied when it is opened.
     A commit is on the disk when it returns, and any failure of the storage is an `OSError`.
     Statements keep to SQLite 3.26, which is what RHEL 8 has.
     """
 
-    def __init__(self, path: Path, schema: str) -> None:
+    def __init__(self, path: Path, schema: str, *migrations: str) -> None:
         self.path = path
         self._lock = threading.RLock()
         if not path.exists():
@@ -86,16 +85,20 @@ class Database:
                 path, timeout=30, isolation_level=None, check_same_thread=False
             )
             self._connection.row_factory = sqlite3.Row
-        found = self.rows("PRAGMA user_version")[0][0]
-        if found > FORMAT:
+        steps = schema, *migrations
+        if (found := self._format()) > len(steps):
             raise InputError(f"{path} is from a newer version of CausalRFF. Upgrade to use it.")
         self.rows("PRAGMA journal_mode = WAL")
         self.rows("PRAGMA synchronous = FULL")
-        if found == 0:
-            with self._guard():
-                self._connection.executescript(
-                    f"BEGIN IMMEDIATE; {schema}; PRAGMA user_version = {FORMAT}; COMMIT"
-                )
+        if found < len(steps):
+            with self.transaction():
+                # Asked again, since another process may have been quicker.
+                for statement in ";".join(steps[self._format() :]).split(";"):
+                    self.rows(statement)
+                self.rows(f"PRAGMA user_version = {len(steps)}")
+
+    def _format(self) -> int:
+        return int(self.row("PRAGMA user_version")[0])
 
     def rows(self, statement: str, *values: object) -> list[Any]:
         """The rows of one `statement`, given its `values`. Outside a transaction it commits."""

@@ -8,6 +8,7 @@ from typing import Literal, TypeVar
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.x509.oid import NameOID
 from pydantic import BaseModel, Field, ValidationError
 
 from causalrff.common.errors import InputError
@@ -51,6 +52,18 @@ class Invite(Settings):
 def join_address(host: str, port: int) -> str:
     """`host` and `port` as one address, with an IPv6 host in brackets."""
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def subject_of(name: str, role: str) -> x509.Name:
+    """How a certificate names the holder with this `name` and `role`."""
+    # X.509 allows 64 bytes. The allowlist goes by the certificate's hash, and has the whole name.
+    short = name.encode()[:64].decode(errors="ignore")
+    return x509.Name(
+        [
+            x509.NameAttribute(NameOID.ORGANIZATIONAL_UNIT_NAME, role),
+            x509.NameAttribute(NameOID.COMMON_NAME, short),
+        ]
+    )
 
 
 def new_key() -> Key:

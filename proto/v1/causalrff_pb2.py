@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"causalrff/proto/v1/causalrff.proto\x12\x0c\x63\x61usalrff.v1\"\x07\n\x05\x45mpty\"#\n\x05\x46rame\x12\x0c\n\x04size\x18\x01 \x01(\x04\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\"A\n\x05\x41rray\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05\x64type\x18\x02 \x01(\t\x12\r\n\x05shape\x18\x03 \x03(\r\x12\x0c\n\x04\x64\x61ta\x18\x04 \x01(\x0c\"\x8b\x01\n\x06Record\x12#\n\x06\x61rrays\x18\x01 \x03(\x0b\x32\x13.causalrff.v1.Array\x12.\n\x05parts\x18\x02 \x03(\x0b\x32\x1f.causalrff.v1.Record.PartsEntry\x1a,\n\nPartsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\"\x94\x02\n\x06ToSite\x12\x0b\n\x03run\x18\x01 \x01(\t\x12#\n\x04ping\x18\x02 \x01(\x0b\x32\x13.causalrff.v1.EmptyH\x00\x12$\n\x05offer\x18\x03 \x01(\x0b\x32\x13.causalrff.v1.OfferH\x00\x12(\n\x07\x63ontext\x18\x04 \x01(\x0b\x32\x15.causalrff.v1.ContextH\x00\x12.\n\x0f\x66orget_contexts\x18\x05 \x01(\x0b\x32\x13.causalrff.v1.EmptyH\x00\x12(\n\x07request\x18\x06 \x01(\x0b\x32\x15.causalrff.v1.RequestH\x00\x12&\n\x06\x65nding\x18\x07 \x01(\x0b\x32\x14.causalrff.v1.EndingH\x00\x42\x06\n\x04kind\"\xc6\x01\n\x08\x46romSite\x12\x0b\n\x03run\x18\x01 \x01(\t\x12#\n\x04pong\x18\x02 \x01(\x0b\x32\x13.causalrff.v1.EmptyH\x00\x12*\n\x08standing\x18\x03 \x01(\x0b\x32\x16.causalrff.v1.StandingH\x00\x12$\n\x05reply\x18\x04 \x01(\x0b\x32\x13.causalrff.v1.ReplyH\x00\x12.\n\x0f\x65nding_received\x18\x05 \x01(\x0b\x32\x13.causalrff.v1.EmptyH\x00\x42\x06\n\x04kind\"&\n\x05Offer\x12\x0c\n\x04plan\x18\x01 \x01(\t\x12\x0f\n\x07\x61nalyst\x18\x02 \x01(\t\"?\n\x07\x43ontext\x12\x0e\n\x06\x64igest\x18\x01 \x01(\x0c\x12$\n\x06record\x18\x02 \x01(\x0b\x32\x14.causalrff.v1.Record\"R\n\x07Request\x12\x0e\n\x06ticket\x18\x01 \x01(\x04\x12\x11\n\toperation\x18\x02 \x01(\t\x12$\n\x06record\x18\x03 \x01(\x0b\x32\x14.causalrff.v1.Record\"V\n\x06\x45nding\x12\"\n\x05state\x18\x01 \x01(\x0e\x32\x13.causalrff.v1.State\x12(\n\x08\x66indings\x18\x02 \x01(\x0b\x32\x16.causalrff.v1.Findings\"A\n\x08Standing\x12 \n\x04\x63ode\x18\x01 \x01(\x0e\x32\x12.causalrff.v1.Code\x12\x13\n\x0b\x66ingerprint\x18\x02 \x01(\x0c\"=\n\x05Reply\x12\x0e\n\x06ticket\x18\x01 \x01(\x04\x12$\n\x06record\x18\x02 \x01(\x0b\x32\x14.causalrff.v1.Record\"\x1a\n\nSubmission\x12\x0c\n\x04plan\x18\x01 \x01(\t\"\x13\n\x05RunId\x12\n\n\x02id\x18\x01 \x01(\t\"\xfa\x02\n\tRunStatus\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x11\n\tplan_hash\x18\x03 \x01(\t\x12\x11\n\tsubmitted\x18\x04 \x01(\x03\x12\"\n\x05state\x18\x05 \x01(\x0e\x32\x13.causalrff.v1.State\x12-\n\x06stages\x18\x06 \x03(\x0b\x32\x1d.causalrff.v1.RunStatus.Stage\x12\x30\n\x07\x61waited\x18\x07 \x03(\x0b\x32\x1f.causalrff.v1.RunStatus.Awaited\x12\x10\n\x08\x64\x65\x61\x64line\x18\x08 \x01(\x03\x12\x0f\n\x07problem\x18\t \x01(\t\x12\x13\n\x0binput_fault\x18\n \x01(\x08\x1a%\n\x05Stage\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06rounds\x18\x02 \x01(\r\x1aI\n\x07\x41waited\x12\x0c\n\x04site\x18\x01 \x01(\t\x12 \n\x04\x63ode\x18\x02 \x01(\x0e\x32\x12.causalrff.v1.Code\x12\x0e\n\x06reason\x18\x03 \x01(\t\"*\n\x08\x46indings\x12\x0f\n\x07results\x18\x01 \x01(\x0c\x12\r\n\x05model\x18\x02 \x01(\x0c*\x93\x02\n\x04\x43ode\x12\x14\n\x10\x43ODE_UNSPECIFIED\x10\x00\x12\t\n\x05READY\x10\x01\x12\n\n\x06\x41\x42SENT\x10\x02\x12\x0e\n\nUNAPPROVED\x10\x03\x12\x15\n\x11\x41PPROVAL_OUTDATED\x10\x04\x12\x14\n\x10\x46ILES_UNREADABLE\x10\x05\x12\x11\n\rCANNOT_RECORD\x10\x06\x12\r\n\tWITHDRAWN\x10\x10\x12\x12\n\x0e\x41GAINST_POLICY\x10\x11\x12\x10\n\x0c\x44\x41TA_CHANGED\x10\x12\x12\x0c\n\x08\x42\x41\x44_PLAN\x10\x13\x12\x0f\n\x0b\x42\x41\x44_REQUEST\x10\x14\x12\x13\n\x0fTOO_MANY_ROUNDS\x10\x15\x12\r\n\tBAD_REPLY\x10\x16\x12\x16\n\x12\x43OMPUTATION_FAILED\x10\x17*a\n\x05State\x12\x15\n\x11STATE_UNSPECIFIED\x10\x00\x12\x0b\n\x07WAITING\x10\x01\x12\x0b\n\x07RUNNING\x10\x02\x12\x0c\n\x08\x46INISHED\x10\x03\x12\n\n\x06\x46\x41ILED\x10\x04\x12\r\n\tCANCELLED\x10\x05\x32@\n\x05Sites\x12\x37\n\x07\x43onnect\x12\x13.causalrff.v1.Frame\x1a\x13.causalrff.v1.Frame(\x01\x30\x01\x32\xde\x02\n\x07Studies\x12;\n\x06Submit\x12\x18.causalrff.v1.Submission\x1a\x17.causalrff.v1.RunStatus\x12\x36\n\x04List\x12\x13.causalrff.v1.Empty\x1a\x17.causalrff.v1.RunStatus0\x01\x12\x36\n\x06Status\x12\x13.causalrff.v1.RunId\x1a\x17.causalrff.v1.RunStatus\x12\x37\n\x05Watch\x12\x13.causalrff.v1.RunId\x1a\x17.causalrff.v1.RunStatus0\x01\x12\x36\n\x06\x43\x61ncel\x12\x13.causalrff.v1.RunId\x1a\x17.causalrff.v1.RunStatus\x12\x35\n\x07Results\x12\x13.causalrff.v1.RunId\x1a\x13.causalrff.v1.Frame0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"causalrff/proto/v1/causalrff.proto\x12\x0c\x63\x61usalrff.v1\"\x07\n\x05\x45mpty\"#\n\x05\x46rame\x12\x0c\n\x04size\x18\x01 \x01(\x04\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\"A\n\x05\x41rray\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05\x64type\x18\x02 \x01(\t\x12\r\n\x05shape\x18\x03 \x03(\r\x12\x0c\n\x04\x64\x61ta\x18\x04 \x01(\x0c\"\x8b\x01\n\x06Record\x12#\n\x06\x61rrays\x18\x01 \x03(\x0b\x32\x13.causalrff.v1.Array\x12.\n\x05parts\x18\x02 \x03(\x0b\x32\x1f.causalrff.v1.Record.PartsEntry\x1a,\n\nPartsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\"\xf0\x02\n\x06ToSite\x12\x0b\n\x03run\x18\x01 \x01(\t\x12#\n\x04ping\x18\x02 \x01(\x0b\x32\x13.causalrff.v1.EmptyH\x00\x12$\n\x05offer\x18\x03 \x01(\x0b\x32\x13.causalrff.v1.OfferH\x00\x12(\n\x07request\x18\x06 \x01(\x0b\x32\x15.causalrff.v1.RequestH\x00\x12&\n\x06\x65nding\x18\x07 \x01(\x0b\x32\x14.causalrff.v1.EndingH\x00\x12\x0e\n\x06\x66orget\x18\x08 \x03(\x0c\x12\'\n\x08\x63ontexts\x18\t \x03(\x0b\x32\x15.causalrff.v1.Context\x12,\n\x04keys\x18\n \x03(\x0b\x32\x1e.causalrff.v1.ToSite.KeysEntry\x1a\x41\n\tKeysEntry\x12\x0b\n\x03key\x18\x01 \x01(\r\x12#\n\x05value\x18\x02 \x01(\x0b\x32\x14.causalrff.v1.RunKey:\x02\x38\x01\x42\x06\n\x04kindJ\x04\x08\x04\x10\x05J\x04\x08\x05\x10\x06\"\xc6\x01\n\x08\x46romSite\x12\x0b\n\x03run\x18\x01 \x01(\t\x12#\n\x04pong\x18\x02 \x01(\x0b\x32\x13.causalrff.v1.EmptyH\x00\x12*\n\x08standing\x18\x03 \x01(\x0b\x32\x16.causalrff.v1.StandingH\x00\x12$\n\x05reply\x18\x04 \x01(\x0b\x32\x13.causalrff.v1.ReplyH\x00\x12.\n\x0f\x65nding_received\x18\x05 \x01(\x0b\x32\x13.causalrff.v1.EmptyH\x00\x42\x06\n\x04kind\"&\n\x05Offer\x12\x0c\n\x04plan\x18\x01 \x01(\t\x12\x0f\n\x07\x61nalyst\x18\x02 \x01(\t\"?\n\x07\x43ontext\x12\x0e\n\x06\x64igest\x18\x01 \x01(\x0c\x12$\n\x06record\x18\x02 \x01(\x0b\x32\x14.causalrff.v1.Record\"N\n\x07Request\x12\x0e\n\x06ticket\x18\x01 \x01(\x04\x12\r\n\x05query\x18\x02 \x01(\t\x12$\n\x06record\x18\x03 \x01(\x0b\x32\x14.causalrff.v1.Record\"V\n\x06\x45nding\x12\"\n\x05state\x18\x01 \x01(\x0e\x32\x13.causalrff.v1.State\x12(\n\x08\x66indings\x18\x02 \x01(\x0b\x32\x16.causalrff.v1.Findings\"d\n\x08Standing\x12 \n\x04\x63ode\x18\x01 \x01(\x0e\x32\x12.causalrff.v1.Code\x12\x13\n\x0b\x66ingerprint\x18\x02 \x01(\x0c\x12!\n\x03key\x18\x03 \x01(\x0b\x32\x14.causalrff.v1.RunKey\"D\n\x06RunKey\x12\x12\n\npublic_key\x18\x01 \x01(\x0c\x12\x11\n\tsignature\x18\x02 \x01(\x0c\x12\x13\n\x0b\x63\x65rtificate\x18\x03 \x01(\x0c\"=\n\x05Reply\x12\x0e\n\x06ticket\x18\x01 \x01(\x04\x12$\n\x06record\x18\x02 \x01(\x0b\x32\x14.causalrff.v1.Record\"\x1a\n\nSubmission\x12\x0c\n\x04plan\x18\x01 \x01(\t\"\x13\n\x05RunId\x12\n\n\x02id\x18\x01 \x01(\t\"\xfa\x02\n\tRunStatus\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x11\n\tplan_hash\x18\x03 \x01(\t\x12\x11\n\tsubmitted\x18\x04 \x01(\x03\x12\"\n\x05state\x18\x05 \x01(\x0e\x32\x13.causalrff.v1.State\x12-\n\x06stages\x18\x06 \x03(\x0b\x32\x1d.causalrff.v1.RunStatus.Stage\x12\x30\n\x07\x61waited\x18\x07 \x03(\x0b\x32\x1f.causalrff.v1.RunStatus.Awaited\x12\x10\n\x08\x64\x65\x61\x64line\x18\x08 \x01(\x03\x12\x0f\n\x07problem\x18\t \x01(\t\x12\x13\n\x0binput_fault\x18\n \x01(\x08\x1a%\n\x05Stage\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06rounds\x18\x02 \x01(\r\x1aI\n\x07\x41waited\x12\x0c\n\x04site\x18\x01 \x01(\t\x12 \n\x04\x63ode\x18\x02 \x01(\x0e\x32\x12.causalrff.v1.Code\x12\x0e\n\x06reason\x18\x03 \x01(\t\"*\n\x08\x46indings\x12\x0f\n\x07results\x18\x01 \x01(\x0c\x12\r\n\x05model\x18\x02 \x01(\x0c*\xa0\x02\n\x04\x43ode\x12\x14\n\x10\x43ODE_UNSPECIFIED\x10\x00\x12\t\n\x05READY\x10\x01\x12\n\n\x06\x41\x42SENT\x10\x02\x12\x0e\n\nUNAPPROVED\x10\x03\x12\x15\n\x11\x41PPROVAL_OUTDATED\x10\x04\x12\x14\n\x10\x46ILES_UNREADABLE\x10\x05\x12\x11\n\rCANNOT_RECORD\x10\x06\x12\r\n\tWITHDRAWN\x10\x10\x12\x12\n\x0e\x41GAINST_POLICY\x10\x11\x12\x10\n\x0c\x44\x41TA_CHANGED\x10\x12\x12\x0c\n\x08\x42\x41\x44_PLAN\x10\x13\x12\x0f\n\x0b\x42\x41\x44_REQUEST\x10\x14\x12\x13\n\x0fTOO_MANY_ROUNDS\x10\x15\x12\r\n\tBAD_REPLY\x10\x16\x12\x16\n\x12\x43OMPUTATION_FAILED\x10\x17\x12\x0b\n\x07\x42\x41\x44_KEY\x10\x18*a\n\x05State\x12\x15\n\x11STATE_UNSPECIFIED\x10\x00\x12\x0b\n\x07WAITING\x10\x01\x12\x0b\n\x07RUNNING\x10\x02\x12\x0c\n\x08\x46INISHED\x10\x03\x12\n\n\x06\x46\x41ILED\x10\x04\x12\r\n\tCANCELLED\x10\x05\x32@\n\x05Sites\x12\x37\n\x07\x43onnect\x12\x13.causalrff.v1.Frame\x1a\x13.causalrff.v1.Frame(\x01\x30\x01\x32\xde\x02\n\x07Studies\x12;\n\x06Submit\x12\x18.causalrff.v1.Submission\x1a\x17.causalrff.v1.RunStatus\x12\x36\n\x04List\x12\x13.causalrff.v1.Empty\x1a\x17.causalrff.v1.RunStatus0\x01\x12\x36\n\x06Status\x12\x13.causalrff.v1.RunId\x1a\x17.causalrff.v1.RunStatus\x12\x37\n\x05Watch\x12\x13.causalrff.v1.RunId\x1a\x17.causalrff.v1.RunStatus0\x01\x12\x36\n\x06\x43\x61ncel\x12\x13.causalrff.v1.RunId\x1a\x17.causalrff.v1.RunStatus\x12\x35\n\x07Results\x12\x13.causalrff.v1.RunId\x1a\x13.causalrff.v1.Frame0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,10 +33,12 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_RECORD_PARTSENTRY']._loaded_options = None
   _globals['_RECORD_PARTSENTRY']._serialized_options = b'8\001'
-  _globals['_CODE']._serialized_start=1669
-  _globals['_CODE']._serialized_end=1944
-  _globals['_STATE']._serialized_start=1946
-  _globals['_STATE']._serialized_end=2043
+  _globals['_TOSITE_KEYSENTRY']._loaded_options = None
+  _globals['_TOSITE_KEYSENTRY']._serialized_options = b'8\001'
+  _globals['_CODE']._serialized_start=1862
+  _globals['_CODE']._serialized_end=2150
+  _globals['_STATE']._serialized_start=2152
+  _globals['_STATE']._serialized_end=2249
   _globals['_EMPTY']._serialized_start=52
   _globals['_EMPTY']._serialized_end=59
   _globals['_FRAME']._serialized_start=61
@@ -48,35 +50,39 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_RECORD_PARTSENTRY']._serialized_start=261
   _globals['_RECORD_PARTSENTRY']._serialized_end=305
   _globals['_TOSITE']._serialized_start=308
-  _globals['_TOSITE']._serialized_end=584
-  _globals['_FROMSITE']._serialized_start=587
-  _globals['_FROMSITE']._serialized_end=785
-  _globals['_OFFER']._serialized_start=787
-  _globals['_OFFER']._serialized_end=825
-  _globals['_CONTEXT']._serialized_start=827
-  _globals['_CONTEXT']._serialized_end=890
-  _globals['_REQUEST']._serialized_start=892
-  _globals['_REQUEST']._serialized_end=974
-  _globals['_ENDING']._serialized_start=976
-  _globals['_ENDING']._serialized_end=1062
-  _globals['_STANDING']._serialized_start=1064
-  _globals['_STANDING']._serialized_end=1129
-  _globals['_REPLY']._serialized_start=1131
-  _globals['_REPLY']._serialized_end=1192
-  _globals['_SUBMISSION']._serialized_start=1194
-  _globals['_SUBMISSION']._serialized_end=1220
-  _globals['_RUNID']._serialized_start=1222
-  _globals['_RUNID']._serialized_end=1241
-  _globals['_RUNSTATUS']._serialized_start=1244
-  _globals['_RUNSTATUS']._serialized_end=1622
-  _globals['_RUNSTATUS_STAGE']._serialized_start=1510
-  _globals['_RUNSTATUS_STAGE']._serialized_end=1547
-  _globals['_RUNSTATUS_AWAITED']._serialized_start=1549
-  _globals['_RUNSTATUS_AWAITED']._serialized_end=1622
-  _globals['_FINDINGS']._serialized_start=1624
-  _globals['_FINDINGS']._serialized_end=1666
-  _globals['_SITES']._serialized_start=2045
-  _globals['_SITES']._serialized_end=2109
-  _globals['_STUDIES']._serialized_start=2112
-  _globals['_STUDIES']._serialized_end=2462
+  _globals['_TOSITE']._serialized_end=676
+  _globals['_TOSITE_KEYSENTRY']._serialized_start=591
+  _globals['_TOSITE_KEYSENTRY']._serialized_end=656
+  _globals['_FROMSITE']._serialized_start=679
+  _globals['_FROMSITE']._serialized_end=877
+  _globals['_OFFER']._serialized_start=879
+  _globals['_OFFER']._serialized_end=917
+  _globals['_CONTEXT']._serialized_start=919
+  _globals['_CONTEXT']._serialized_end=982
+  _globals['_REQUEST']._serialized_start=984
+  _globals['_REQUEST']._serialized_end=1062
+  _globals['_ENDING']._serialized_start=1064
+  _globals['_ENDING']._serialized_end=1150
+  _globals['_STANDING']._serialized_start=1152
+  _globals['_STANDING']._serialized_end=1252
+  _globals['_RUNKEY']._serialized_start=1254
+  _globals['_RUNKEY']._serialized_end=1322
+  _globals['_REPLY']._serialized_start=1324
+  _globals['_REPLY']._serialized_end=1385
+  _globals['_SUBMISSION']._serialized_start=1387
+  _globals['_SUBMISSION']._serialized_end=1413
+  _globals['_RUNID']._serialized_start=1415
+  _globals['_RUNID']._serialized_end=1434
+  _globals['_RUNSTATUS']._serialized_start=1437
+  _globals['_RUNSTATUS']._serialized_end=1815
+  _globals['_RUNSTATUS_STAGE']._serialized_start=1703
+  _globals['_RUNSTATUS_STAGE']._serialized_end=1740
+  _globals['_RUNSTATUS_AWAITED']._serialized_start=1742
+  _globals['_RUNSTATUS_AWAITED']._serialized_end=1815
+  _globals['_FINDINGS']._serialized_start=1817
+  _globals['_FINDINGS']._serialized_end=1859
+  _globals['_SITES']._serialized_start=2251
+  _globals['_SITES']._serialized_end=2315
+  _globals['_STUDIES']._serialized_start=2318
+  _globals['_STUDIES']._serialized_end=2668
 # @@protoc_insertion_point(module_scope)

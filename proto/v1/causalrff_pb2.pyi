@@ -24,6 +24,7 @@ class Code(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     TOO_MANY_ROUNDS: _ClassVar[Code]
     BAD_REPLY: _ClassVar[Code]
     COMPUTATION_FAILED: _ClassVar[Code]
+    BAD_KEY: _ClassVar[Code]
 
 class State(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
@@ -48,6 +49,7 @@ BAD_REQUEST: Code
 TOO_MANY_ROUNDS: Code
 BAD_REPLY: Code
 COMPUTATION_FAILED: Code
+BAD_KEY: Code
 STATE_UNSPECIFIED: State
 WAITING: State
 RUNNING: State
@@ -95,22 +97,31 @@ class Record(_message.Message):
     def __init__(self, arrays: _Optional[_Iterable[_Union[Array, _Mapping]]] = ..., parts: _Optional[_Mapping[str, bytes]] = ...) -> None: ...
 
 class ToSite(_message.Message):
-    __slots__ = ("run", "ping", "offer", "context", "forget_contexts", "request", "ending")
+    __slots__ = ("run", "ping", "offer", "request", "ending", "forget", "contexts", "keys")
+    class KeysEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: int
+        value: RunKey
+        def __init__(self, key: _Optional[int] = ..., value: _Optional[_Union[RunKey, _Mapping]] = ...) -> None: ...
     RUN_FIELD_NUMBER: _ClassVar[int]
     PING_FIELD_NUMBER: _ClassVar[int]
     OFFER_FIELD_NUMBER: _ClassVar[int]
-    CONTEXT_FIELD_NUMBER: _ClassVar[int]
-    FORGET_CONTEXTS_FIELD_NUMBER: _ClassVar[int]
     REQUEST_FIELD_NUMBER: _ClassVar[int]
     ENDING_FIELD_NUMBER: _ClassVar[int]
+    FORGET_FIELD_NUMBER: _ClassVar[int]
+    CONTEXTS_FIELD_NUMBER: _ClassVar[int]
+    KEYS_FIELD_NUMBER: _ClassVar[int]
     run: str
     ping: Empty
     offer: Offer
-    context: Context
-    forget_contexts: Empty
     request: Request
     ending: Ending
-    def __init__(self, run: _Optional[str] = ..., ping: _Optional[_Union[Empty, _Mapping]] = ..., offer: _Optional[_Union[Offer, _Mapping]] = ..., context: _Optional[_Union[Context, _Mapping]] = ..., forget_contexts: _Optional[_Union[Empty, _Mapping]] = ..., request: _Optional[_Union[Request, _Mapping]] = ..., ending: _Optional[_Union[Ending, _Mapping]] = ...) -> None: ...
+    forget: _containers.RepeatedScalarFieldContainer[bytes]
+    contexts: _containers.RepeatedCompositeFieldContainer[Context]
+    keys: _containers.MessageMap[int, RunKey]
+    def __init__(self, run: _Optional[str] = ..., ping: _Optional[_Union[Empty, _Mapping]] = ..., offer: _Optional[_Union[Offer, _Mapping]] = ..., request: _Optional[_Union[Request, _Mapping]] = ..., ending: _Optional[_Union[Ending, _Mapping]] = ..., forget: _Optional[_Iterable[bytes]] = ..., contexts: _Optional[_Iterable[_Union[Context, _Mapping]]] = ..., keys: _Optional[_Mapping[int, RunKey]] = ...) -> None: ...
 
 class FromSite(_message.Message):
     __slots__ = ("run", "pong", "standing", "reply", "ending_received")
@@ -143,14 +154,14 @@ class Context(_message.Message):
     def __init__(self, digest: _Optional[bytes] = ..., record: _Optional[_Union[Record, _Mapping]] = ...) -> None: ...
 
 class Request(_message.Message):
-    __slots__ = ("ticket", "operation", "record")
+    __slots__ = ("ticket", "query", "record")
     TICKET_FIELD_NUMBER: _ClassVar[int]
-    OPERATION_FIELD_NUMBER: _ClassVar[int]
+    QUERY_FIELD_NUMBER: _ClassVar[int]
     RECORD_FIELD_NUMBER: _ClassVar[int]
     ticket: int
-    operation: str
+    query: str
     record: Record
-    def __init__(self, ticket: _Optional[int] = ..., operation: _Optional[str] = ..., record: _Optional[_Union[Record, _Mapping]] = ...) -> None: ...
+    def __init__(self, ticket: _Optional[int] = ..., query: _Optional[str] = ..., record: _Optional[_Union[Record, _Mapping]] = ...) -> None: ...
 
 class Ending(_message.Message):
     __slots__ = ("state", "findings")
@@ -161,12 +172,24 @@ class Ending(_message.Message):
     def __init__(self, state: _Optional[_Union[State, str]] = ..., findings: _Optional[_Union[Findings, _Mapping]] = ...) -> None: ...
 
 class Standing(_message.Message):
-    __slots__ = ("code", "fingerprint")
+    __slots__ = ("code", "fingerprint", "key")
     CODE_FIELD_NUMBER: _ClassVar[int]
     FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
+    KEY_FIELD_NUMBER: _ClassVar[int]
     code: Code
     fingerprint: bytes
-    def __init__(self, code: _Optional[_Union[Code, str]] = ..., fingerprint: _Optional[bytes] = ...) -> None: ...
+    key: RunKey
+    def __init__(self, code: _Optional[_Union[Code, str]] = ..., fingerprint: _Optional[bytes] = ..., key: _Optional[_Union[RunKey, _Mapping]] = ...) -> None: ...
+
+class RunKey(_message.Message):
+    __slots__ = ("public_key", "signature", "certificate")
+    PUBLIC_KEY_FIELD_NUMBER: _ClassVar[int]
+    SIGNATURE_FIELD_NUMBER: _ClassVar[int]
+    CERTIFICATE_FIELD_NUMBER: _ClassVar[int]
+    public_key: bytes
+    signature: bytes
+    certificate: bytes
+    def __init__(self, public_key: _Optional[bytes] = ..., signature: _Optional[bytes] = ..., certificate: _Optional[bytes] = ...) -> None: ...
 
 class Reply(_message.Message):
     __slots__ = ("ticket", "record")

@@ -7,9 +7,9 @@ from datetime import UTC, datetime, timedelta
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePublicKey
-from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+from cryptography.x509.oid import ExtendedKeyUsageOID
 
-from causalrff.common.storage.keys import Key, Role, new_key
+from causalrff.common.storage.keys import Key, Role, new_key, subject_of
 
 AUTHORITY_DAYS = 20 * 365
 CERTIFICATE_DAYS = 365
@@ -26,7 +26,7 @@ class Authority:
     def create(cls) -> "Authority":
         """A new authority, with a new key."""
         key = new_key()
-        name = _subject(f"CausalRFF {secrets.token_hex(4)}", "authority")
+        name = subject_of(f"CausalRFF {secrets.token_hex(4)}", "authority")
         draft = _draft(name, key.public_key(), AUTHORITY_DAYS, signs_others=True).issuer_name(name)
         return cls(key, draft.sign(key, hashes.SHA256()))
 
@@ -38,7 +38,7 @@ class Authority:
             name: x509.GeneralName = x509.IPAddress(ipaddress.ip_address(host))
         except ValueError:
             name = x509.DNSName(host)
-        draft = _draft(_subject(host, "coordinator"), key, days, signs_others=False)
+        draft = _draft(subject_of(host, "coordinator"), key, days, signs_others=False)
         draft = draft.add_extension(x509.SubjectAlternativeName([name]), critical=False)
         return self._sign(draft, ExtendedKeyUsageOID.SERVER_AUTH)
 
@@ -49,7 +49,7 @@ class Authority:
 
         It is for dialling out only, so that no member can pass for the coordinator.
         """
-        draft = _draft(_subject(name, role), key, days, signs_others=False)
+        draft = _draft(subject_of(name, role), key, days, signs_others=False)
         return self._sign(draft, ExtendedKeyUsageOID.CLIENT_AUTH)
 
     def _sign(self, draft: x509.CertificateBuilder, use: x509.ObjectIdentifier) -> x509.Certificate:
@@ -60,17 +60,6 @@ class Authority:
             .add_extension(x509.ExtendedKeyUsage([use]), critical=False)
             .sign(self.key, hashes.SHA256())
         )
-
-
-def _subject(name: str, role: str) -> x509.Name:
-    # X.509 allows 64 bytes. The allowlist goes by the certificate's hash, and has the whole name.
-    short = name.encode()[:64].decode(errors="ignore")
-    return x509.Name(
-        [
-            x509.NameAttribute(NameOID.ORGANIZATIONAL_UNIT_NAME, role),
-            x509.NameAttribute(NameOID.COMMON_NAME, short),
-        ]
-    )
 
 
 def _draft(

@@ -34,11 +34,16 @@ def metadata(call: Call) -> dict[str, str | bytes]:
 
 
 class Access:
-    """Admits calls by the allowlist of `members`, and counts refusals in `metrics`."""
+    """Admits calls by the allowlist of `members`, and counts refusals in `metrics`.
 
-    def __init__(self, members: Members, metrics: Metrics) -> None:
+    A member that is turned away for its release is noted in `mismatched`, in words for a run's
+    status.
+    """
+
+    def __init__(self, members: Members, metrics: Metrics, mismatched: dict[str, str]) -> None:
         self._members = members
         self._metrics = metrics
+        self._mismatched = mismatched
         self._calls: Counter[str] = Counter()
 
     async def member(self, call: Call) -> Member:
@@ -62,12 +67,8 @@ class Access:
         if role and member.role != role:
             reason = f"{quoted(member.name)} has the role {member.role}, and this needs {role}."
             await self.refuse(call, grpc.StatusCode.PERMISSION_DENIED, reason)
-        if role and metadata(call).get(PROTOCOL_KEY) != PROTOCOL:
-            reason = (
-                f"version mismatch: the coordinator runs CausalRFF {__version__}, with protocol "
-                f"{PROTOCOL}. Install the same release on both sides."
-            )
-            await self.refuse(call, grpc.StatusCode.FAILED_PRECONDITION, reason)
+        if role and (spoken := metadata(call).get(PROTOCOL_KEY)) != PROTOCOL:
+            await self._refuse_release(call, member, str(spoken))
         if self._calls[member.name] >= MAX_CALLS:
             reason = f"{quoted(member.name)} has {MAX_CALLS} calls open, which is the limit."
             await self.refuse(call, grpc.StatusCode.RESOURCE_EXHAUSTED, reason)
@@ -76,6 +77,20 @@ class Access:
             yield member
         finally:
             self._calls[member.name] -= 1
+
+    async def _refuse_release(self, call: Call, member: Member, protocol: str) -> NoReturn:
+        if protocol in map(str, range(int(PROTOCOL))):
+            state = f"it runs an older release, and must upgrade to CausalRFF {__version__}"
+            mend = f"Upgrade this installation to {__version__}. Your folder carries over as it is."
+        else:
+            state = "it runs a newer release, so the coordinator must upgrade"
+            mend = "Ask its operator to upgrade it to your release."
+        self._mismatched[member.name] = state
+        reason = (
+            f"version mismatch: the coordinator runs CausalRFF {__version__}, with protocol "
+            f"{PROTOCOL}. {mend}"
+        )
+        await self.refuse(call, grpc.StatusCode.FAILED_PRECONDITION, reason)
 
     async def refuse(self, call: Call, code: grpc.StatusCode, reason: str) -> NoReturn:
         """End a `call` with this `code` and `reason`, and log that."""

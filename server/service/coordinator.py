@@ -15,7 +15,7 @@ from causalrff.server.service.endings import Endings
 from causalrff.server.service.folder import CoordinatorFolder
 from causalrff.server.service.links import PING, Link
 from causalrff.server.service.metrics import Metrics
-from causalrff.server.service.run import Run
+from causalrff.server.service.run import Run, Wrap
 from causalrff.server.service.run_store import StoredRun
 
 RIVAL_PATIENCE_SECONDS = 5.0
@@ -29,6 +29,8 @@ class Coordinator:
         self.metrics = Metrics()
         self.links: dict[str, Link] = {}
         self.runs: dict[str, Run] = {}
+        self.wrap: Wrap = lambda federation: federation
+        self.mismatched: dict[str, str] = {}  # why a site was last turned away, if for its release
         self._endings = Endings(folder.runs)
         self._submitting = asyncio.Lock()
 
@@ -36,8 +38,11 @@ class Coordinator:
         """Take up every run that was open when the service last stopped."""
         self.folder.journals.mkdir(mode=0o700, exist_ok=True)
         open_runs = {stored.status.id: stored for stored in self.folder.runs.open_runs()}
+        wanted = tuple(self.folder.journal_file(run).name for run in open_runs)
         for journal in self.folder.journals.iterdir():
-            if journal.stem not in open_runs:
+            if not journal.name.startswith(wanted):
+                if (run := journal.name.partition(".")[0]) in open_runs and journal.suffix == ".db":
+                    log.info("another release began a run, so it starts again", extra={"run": run})
                 journal.unlink()
         for run, stored in open_runs.items():
             try:
@@ -101,6 +106,8 @@ class Coordinator:
                     awaited.reason = "it is invited, but not yet enrolled"
                 elif fault := members[awaited.site].fault:
                     awaited.reason = f"its certificate is {fault}"
+                elif awaited.site in self.mismatched:
+                    awaited.reason = self.mismatched[awaited.site]
         return status
 
     async def admit(self, link: Link) -> bool:
@@ -111,6 +118,7 @@ class Coordinator:
             rival.cut(grpc.StatusCode.ABORTED, "a newer connection of this site took over")
             self.dismiss(rival)
         self.links[link.site] = link
+        self.mismatched.pop(link.site, None)
         log.info("site connected", extra={"site": link.site})
         link.send(PING)
         for run in self.runs.values():
@@ -153,7 +161,7 @@ class Coordinator:
             )
 
     def _open(self, stored: StoredRun) -> None:
-        run = self.runs[stored.status.id] = Run(stored, self.folder, self.metrics)
+        run = self.runs[stored.status.id] = Run(stored, self.folder, self.metrics, self.wrap)
         for link in self.links.values():
             run.federation.seat(link)
         run.start(self._close)

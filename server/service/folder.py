@@ -7,6 +7,7 @@ from typing import Literal, Self
 
 from pydantic import Field
 
+from causalrff import __version__
 from causalrff.common.errors import InputError
 from causalrff.common.names import quoted
 from causalrff.common.storage import keys
@@ -72,6 +73,10 @@ class CoordinatorFolder:
         """Give the coordinator a new key, and a certificate that is good for `days`."""
         _check_host(self.settings.host)
         _certify(self.path, self.authority(), self.settings.host, days)
+
+    def journal_file(self, run: str) -> Path:
+        """The journal of a `run`. Another release may mean something else by the same arrays."""
+        return self.journals / f"{run}.{__version__}.db"
 
     def authority(self) -> Authority:
         """The certificate authority, with its private key."""

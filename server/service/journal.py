@@ -1,92 +1,112 @@
-"""Resume by replay: replies are stored before they are used, and read back after a crash."""
+"""Resume by replay: own replies and totals are stored before they are used, and read back."""
 
 import hashlib
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from causalrff import __version__
+import numpy as np
+
 from causalrff.common.errors import SiteError
-from causalrff.common.queries.base import Query, ReplyT, RequestT
+from causalrff.common.privacy.masks import Members
+from causalrff.common.queries.base import OwnQuery, ReplyT, RequestT, SummedQuery
 from causalrff.common.records import Arrays, Record
 from causalrff.common.storage.durable import DamagedError, Database
 from causalrff.proto.arrays import from_bytes, to_bytes
 from causalrff.proto.codes import meaning
 from causalrff.proto.v1 import causalrff_pb2 as wire
-from causalrff.server.pipeline.federation import Federation
+from causalrff.server.pipeline.federation import Federation, Total
 
+# The kinds of entry: a site's fingerprint, a finished stage, and a round of the stage under way.
 _SCHEMA = """
-CREATE TABLE IF NOT EXISTS header (site TEXT PRIMARY KEY, fingerprint BLOB);
-CREATE TABLE IF NOT EXISTS stages (name TEXT PRIMARY KEY, release TEXT, result BLOB);
-CREATE TABLE IF NOT EXISTS replies (round INTEGER, request BLOB, site TEXT, reply BLOB);
+CREATE TABLE entries (kind TEXT, name TEXT, checksum BLOB, data BLOB);
+CREATE UNIQUE INDEX by_name ON entries (kind, name);
 """
 
 
 class Journal(Federation):
-    """It holds each finished stage's result, and the rounds of the stage under way."""
+    """A `federation` whose rounds are stored at `path`. It never sees a masked reply.
+
+    It holds each finished stage's result, and the rounds of the stage under way. An entry that is
+    not as it was written raises `DamagedError`.
+    """
 
     def __init__(self, path: Path, federation: Federation) -> None:
-        self.sites = federation.sites
+        self.study = federation.study
         self._federation = federation
         self._database = Database(path, _SCHEMA)
-        # Another release may mean something else by the same arrays.
-        self._database.rows("DELETE FROM stages WHERE release != ?", __version__)
         self._stage = ""
-        self._round = 0
-        self._stored: dict[int, tuple[bytes, int, int]] = {}  # request's hash, first and last row
 
     def close(self) -> None:
+        """Close the file."""
         self._database.close()
 
     def hold_to(self, fingerprints: Mapping[str, bytes]) -> None:
-        """Note the state of each site's data, which must be the same whenever the run resumes."""
+        """Note each site's `fingerprints`, which must be the same whenever the run resumes."""
         with self._database.transaction():
-            noted = dict(map(tuple, self._database.rows("SELECT * FROM header")))
             for site, fingerprint in sorted(fingerprints.items()):
-                if site not in noted:
-                    self._database.rows("INSERT INTO header VALUES (?, ?)", site, fingerprint)
-                elif noted[site] != fingerprint:
+                if (noted := self._read("site", site)) is None:
+                    self._write("site", site, fingerprint)
+                elif noted != fingerprint:
                     raise SiteError(site, meaning(wire.DATA_CHANGED))
 
     def stage(self, name: str, run: Callable[[], Arrays]) -> Arrays:
-        database = self._database
-        if finished := database.row("SELECT result FROM stages WHERE name = ?", name):
-            return _unseal(finished["result"])
-        rounds = database.rows(
-            "SELECT round, request, min(rowid), max(rowid) FROM replies GROUP BY round"
-        )
-        self._stage, self._round = name, 0
-        self._stored = {index: (request, first, last) for index, request, first, last in rounds}
+        if (finished := self._read("stage", name)) is not None:
+            return from_bytes(finished)
+        self._stage = name
         result = run()
-        with database.transaction():
-            database.rows("DELETE FROM replies")
-            database.rows("INSERT INTO stages VALUES (?, ?, ?)", name, __version__, _seal(result))
+        with self._database.transaction():
+            self._database.rows("DELETE FROM entries WHERE kind = 'round'")
+            self._write("stage", name, to_bytes(result))
         return result
 
-    def ask(
-        self, operation: Query[RequestT, ReplyT], requests: Mapping[str, RequestT]
+    def each(
+        self, query: OwnQuery[RequestT, ReplyT], requests: Mapping[str, RequestT]
     ) -> dict[str, ReplyT]:
-        database, asked = self._database, self._hash(operation.name, requests)
-        index, self._round = self._round, self._round + 1
-        if index in self._stored:
-            stored, *span = self._stored[index]
-            if stored == asked:
-                rows = database.rows("SELECT * FROM replies WHERE rowid BETWEEN ? AND ?", *span)
-                return {r["site"]: operation.reply.from_arrays(_unseal(r["reply"])) for r in rows}
-            # The stage has taken another path, so the rest of what is stored answers nothing.
-            database.rows("DELETE FROM replies WHERE round >= ?", index)
-            self._stored = {}
-        replies = self._federation.ask(operation, requests)
-        with database.transaction():
-            for site, reply in replies.items():
-                row = index, asked, site, _seal(reply.arrays())
-                database.rows("INSERT INTO replies VALUES (?, ?, ?, ?)", *row)
+        name, sites = self._round(query.name, requests), sorted(requests)
+        if (stored := self._read("round", name)) is not None:
+            found = _split(stored)
+            return {s: query.reply.from_arrays(found.get(at, {})) for at, s in enumerate(sites)}
+        replies = self._federation.each(query, requests)
+        self._write("round", name, _join([replies[site].arrays() for site in sites]))
         return replies
 
-    def _hash(self, operation: str, requests: Mapping[str, Record]) -> bytes:
-        hasher = hashlib.sha256(f"{__version__}\n{self._stage}\n{operation}\n".encode())
+    def total(
+        self, query: SummedQuery[RequestT, ReplyT], requests: Mapping[str, RequestT]
+    ) -> dict[Members, Total[ReplyT]]:
+        name, totals = self._round(query.name, requests), {}
+        if (stored := self._read("round", name)) is not None:
+            for _, arrays in sorted(_split(stored).items()):
+                members, receipts = tuple(arrays.pop("#members").tolist()), arrays.pop("#receipts")
+                totals[members] = Total(query.reply.from_arrays(arrays), receipts)
+            return totals
+        totals = self._federation.total(query, requests)
+        entries = [
+            total.value.arrays()
+            | {"#members": np.array(members, np.int64), "#receipts": total.receipts}
+            for members, total in totals.items()
+        ]
+        self._write("round", name, _join(entries))
+        return totals
+
+    def _round(self, query: str, requests: Mapping[str, Record]) -> str:
+        """A round goes by what it asks, since a site answers the same request in the same way."""
+        hasher = hashlib.sha256(f"{self._stage}\n{query}\n".encode())
         for site in sorted(requests):
             hasher.update(site.encode() + requests[site].digest)
-        return hasher.digest()
+        return hasher.hexdigest()
+
+    def _read(self, kind: str, name: str) -> bytes | None:
+        statement = "SELECT checksum, data FROM entries WHERE kind = ? AND name = ?"
+        if not (row := self._database.row(statement, kind, name)):
+            return None
+        checksum, data = row
+        if not isinstance(data, bytes) or checksum != _checksum(name, data):
+            raise DamagedError(f"{self._database.path}: an entry does not match its checksum")
+        return data
+
+    def _write(self, kind: str, name: str, data: bytes) -> None:
+        row = kind, name, _checksum(name, data), data
+        self._database.rows("INSERT INTO entries VALUES (?, ?, ?, ?)", *row)
 
 
 def discard_journal(path: Path) -> None:
@@ -95,12 +115,19 @@ def discard_journal(path: Path) -> None:
         file.unlink(missing_ok=True)
 
 
-def _seal(arrays: Arrays) -> bytes:
-    data = to_bytes(arrays)
-    return hashlib.sha256(data).digest() + data
+def _checksum(name: str, data: bytes) -> bytes:
+    hasher = hashlib.sha256(name.encode())
+    hasher.update(data)
+    return hasher.digest()
 
 
-def _unseal(sealed: bytes) -> Arrays:
-    if sealed[:32] != hashlib.sha256(sealed[32:]).digest():
-        raise DamagedError("an entry does not match its checksum")
-    return from_bytes(sealed[32:])
+def _join(entries: list[Arrays]) -> bytes:
+    return to_bytes({f"{at} {k}": a for at, entry in enumerate(entries) for k, a in entry.items()})
+
+
+def _split(data: bytes) -> dict[int, Arrays]:
+    entries: dict[int, Arrays] = {}
+    for key, array in from_bytes(data).items():
+        at, _, name = key.partition(" ")
+        entries.setdefault(int(at), {})[name] = array
+    return entries

@@ -10,10 +10,12 @@ from causalrff.common.errors import InputError, RunError
 from causalrff.common.results import Results
 from causalrff.common.results.model import Model
 from causalrff.common.storage.durable import DamagedError
+from causalrff.common.storage.keys import read_certificate
 from causalrff.common.storage.logs import log
 from causalrff.proto.codes import meaning
 from causalrff.proto.plans import parse_plan
 from causalrff.proto.v1 import causalrff_pb2 as wire
+from causalrff.server.pipeline.federation import Federation
 from causalrff.server.pipeline.stages import estimate
 from causalrff.server.service.folder import CoordinatorFolder
 from causalrff.server.service.journal import Journal, discard_journal
@@ -23,23 +25,33 @@ from causalrff.server.service.run_store import StoredRun
 
 STORAGE_RETRY_SECONDS = 2.0
 
+Wrap = Callable[[Federation], Federation]
+"""Puts something between the estimator and the sites, as a simulation does for its transcript."""
+
 
 class _Halted(Exception):
     """The thread is to stop and store nothing: the run is cancelled, or will resume later."""
 
 
 class Run:
-    """The `stored` run, which keeps its journal and end in `folder`, and counts in `metrics`."""
+    """The `stored` run, which keeps its journal and end in `folder`, and counts in `metrics`.
 
-    def __init__(self, stored: StoredRun, folder: CoordinatorFolder, metrics: Metrics) -> None:
+    The estimator sees its federation through `wrap`.
+    """
+
+    def __init__(
+        self, stored: StoredRun, folder: CoordinatorFolder, metrics: Metrics, wrap: Wrap
+    ) -> None:
         self.id = stored.status.id
         self.study = parse_plan(stored.plan)
         offer = wire.Offer(plan=stored.plan, analyst=stored.analyst)
-        self.federation = RemoteFederation(self.id, self.study, offer)
+        authority = read_certificate(folder.authority_file)
+        self.federation = RemoteFederation(self.id, self.study, offer, authority)
         self.done = asyncio.Event()  # the thread has left
         self._submitted = stored.status
         self._folder = folder
         self._metrics = metrics
+        self._wrap = wrap
         self._stages: dict[str, int] = {}
         self._trouble = ""  # what holds the coordinator up
         self._notice = ""  # what befell the run, and is over
@@ -97,12 +109,12 @@ class Run:
     def _estimate(self) -> tuple[Results, Model]:
         """Sites answer a repeated request from their logs, so a new start costs only time."""
         fingerprints = self.federation.gather()
-        path = self._folder.journals / f"{self.id}.db"
+        path = self._folder.journal_file(self.id)
 
         def replay() -> tuple[Results, Model]:
             with closing(Journal(path, self.federation)) as journal:
                 journal.hold_to(fingerprints)
-                return estimate(self.study, journal, self._note_progress)
+                return estimate(self._wrap(journal), self._note_progress)
 
         try:
             return replay()

@@ -58,7 +58,7 @@ async def serving(folder: CoordinatorFolder, host: str, port: int) -> AsyncItera
     with sole_use(folder.lock_file, busy), threadpool_limits(1):
         folder.status_file.unlink(missing_ok=True)
         coordinator = Coordinator(folder)
-        access = Access(folder.members, coordinator.metrics)
+        access = Access(folder.members, coordinator.metrics, coordinator.mismatched)
         checks = _Health(access)
         server = grpc.aio.server(options=server_options())
         rpc.add_SitesServicer_to_server(SiteService(coordinator, access), server)  # type: ignore[no-untyped-call]

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
         simulate,
     )
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["InputError", "Model", "Result", "RunError", "load", "minimax_lower_bound", "simulate"]
 
 

@@ -1,12 +1,13 @@
 """The Python interface."""
 
 from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Literal
 
-from causalrff.client.site.policy import read_policy
+from causalrff.client.site.policy import Policy, read_policy
 from causalrff.common.data import Source
 from causalrff.common.errors import InputError, RunError
 from causalrff.common.models.transfer import minimax_lower_bound
@@ -18,6 +19,7 @@ from causalrff.report.folder import read_folder, write_folder
 from causalrff.report.wording import answer
 from causalrff.server.pipeline.session import Progress
 from causalrff.simulation.sources import Mappings, Sources, empty_site_warning
+from causalrff.simulation.transcript import transcribing
 
 __all__ = ["InputError", "Model", "Result", "RunError", "load", "minimax_lower_bound", "simulate"]
 
@@ -79,13 +81,15 @@ def simulate(
     mappings: Mappings | None = None,
     transport: Transport = "memory",
     policy: Path | str | None = None,
+    transcript: Path | str | None = None,
 ) -> Result:
     """Run the study file `study` on this machine, playing every site and the coordinator.
 
     `sites` gives each site's rows by its name, as a path or a pandas or polars frame. `mappings`
     gives the path of a mapping file for any site that needs one. With `transport="grpc"`, real
     daemons and a coordinator run on loopback, and give the same result. `policy` is the path of a
-    policy file for every site to apply.
+    policy file for every site to apply. `transcript` is the path of a file to write with all that a
+    coordinator would learn; the sites then apply the default policy unless given another.
 
     Raises `InputError` for a fault in a file or an argument, and `RunError` if the study cannot
     finish.
@@ -93,7 +97,7 @@ def simulate(
     if not isinstance(study, str | PathLike):
         raise InputError("the study must be the path of a study file. Write it as TOML first.")
     sources = Sources.of_sites(sites, mappings)
-    return run_simulation(study, sources, transport, policy, lambda stage, rounds: None)
+    return run_simulation(study, sources, transport, policy, lambda stage, rounds: None, transcript)
 
 
 def run_simulation(
@@ -102,10 +106,11 @@ def run_simulation(
     transport: Transport,
     policy: Path | str | None,
     progress: Progress,
+    transcript: Path | str | None = None,
 ) -> Result:
     """`simulate` for the commands, which have their own `sources` of rows and show `progress`.
 
-    `study`, `transport` and `policy` are as for `simulate`.
+    `study`, `transport`, `policy` and `transcript` are as for `simulate`.
     """
     if transport == "memory":
         from causalrff.simulation.memory import run
@@ -113,10 +118,13 @@ def run_simulation(
         from causalrff.simulation.loopback import run
     else:
         raise InputError(f'the transport {transport!r} is unknown. Use "memory" or "grpc".')
-    rules = None if policy is None else read_policy(Path(policy))
+    rules = None if transcript is None else Policy()
+    if policy is not None:
+        rules = read_policy(Path(policy))
     plan = read_study(Path(study))
     sources, empty = sources.without_empty_sites(plan)
-    results, model = run(plan, sources, rules, progress)
+    with nullcontext() if transcript is None else transcribing(Path(transcript)) as wrap:
+        results, model = run(plan, sources, rules, progress, wrap)
     if empty:
         exact = not plan.privacy and min(empty.values()) >= results.min_cell
         warnings = [*results.warnings, empty_site_warning(empty, counts_shown=exact)]

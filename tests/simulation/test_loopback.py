@@ -22,8 +22,8 @@ from causalrff.common.errors import InputError, SiteError
 from causalrff.proto.arrays import to_bytes, unpack
 from causalrff.proto.v1 import causalrff_pb2 as wire
 from causalrff.server.service.coordinator import Coordinator
-from causalrff.server.service.journal import Journal
 from causalrff.server.service.links import Link
+from causalrff.server.service.remote import RemoteFederation
 from causalrff.simulation import loopback, memory
 from causalrff.simulation.processes import ONE_THREAD, SHARED_PROCESSES
 from causalrff.simulation.sources import Sources
@@ -103,13 +103,16 @@ def test_grpc_equals_memory_whatever_the_order_of_rows_columns_and_replies(
     monkeypatch.setattr(Coordinator, "hear", noted)
     sources = Sources.of_sites(dict(reversed(files.items())))
     with Jitter() as relay:
-        found, model = loopback.run(study, sources, None, lambda *at: stages.append(at), relay.to)
+        found, model = loopback.run(
+            study, sources, None, lambda *at: stages.append(at), detour=relay.to
+        )
 
-    tiny.assert_same(found, expected)
+    assert found == expected
     patients = pl.read_csv(files["../x"])
     for name in names:
         effects = [each.effect(patients, site=name) for each in (model, expected_model)]
-        np.testing.assert_allclose(*effects, rtol=0, atol=1e-9)
+        np.testing.assert_array_equal(*effects)
+    assert model.to_bytes() == expected_model.to_bytes()
     assert len({order for order in arrivals.values() if len(order) == 3}) > 2
     assert stages[-1][1] == found.rounds
 
@@ -190,14 +193,14 @@ def test_a_policy_s_refusal_is_explained(tmp_path, transport):
 
 
 def before_first_round(monkeypatch, act):
-    ask = Journal.ask
+    ask = RemoteFederation.ask
 
     def asking(*arguments):
-        monkeypatch.setattr(Journal, "ask", ask)
+        monkeypatch.setattr(RemoteFederation, "ask", ask)
         act()
         return ask(*arguments)
 
-    monkeypatch.setattr(Journal, "ask", asking)
+    monkeypatch.setattr(RemoteFederation, "ask", asking)
 
 
 @pytest.mark.parametrize("begun", [False, True])
@@ -226,7 +229,7 @@ def test_a_site_that_loses_its_connection_is_not_waited_for(tmp_path, monkeypatc
     before_first_round(monkeypatch, lambda: setattr(Severed, "cut", True))
     monkeypatch.setattr(loopback, "EXIT_PATIENCE_SECONDS", 0.1)
     with Severed() as relay, pytest.raises(SiteError, match="site 'a': it is not connected"):
-        loopback.run(tiny.study(tmp_path, []), sources, None, tiny.quiet, relay.to)
+        loopback.run(tiny.study(tmp_path, []), sources, None, tiny.quiet, detour=relay.to)
 
 
 @pytest.mark.parametrize("dying", ["parent", "starter"])
@@ -255,4 +258,4 @@ def test_a_hundred_sites_share_a_few_processes(tmp_path, processes):
     with loopback.federation(study, Sources.of_sites(files)) as federation:
         found, _ = federation.conduct(study, tiny.quiet)
         assert len(children(processes[0])) == SHARED_PROCESSES
-    tiny.assert_same(found, tiny.in_memory(study, files)[0])
+    assert found == tiny.in_memory(study, files)[0]

@@ -19,6 +19,7 @@ class _PlanHistory:
     events: list[str] = field(default_factory=list)
     replies: Counter[tuple[str, str]] = field(default_factory=Counter)  # by run and query
     repeats: Counter[tuple[str, str]] = field(default_factory=Counter)
+    masked: Counter[tuple[str, str]] = field(default_factory=Counter)
     sizes: Counter[tuple[str, str]] = field(default_factory=Counter)
 
     def add(self, entry: AuditEntry) -> None:
@@ -26,6 +27,7 @@ class _PlanHistory:
         key = entry.run, entry.subject
         if entry.event == "replied":
             self.replies[key] += 1
+            self.masked[key] += entry.masked
             self.sizes[key] += len(entry.reply)
         elif entry.event == "repeated":
             self.repeats[key] += 1
@@ -36,10 +38,10 @@ class _PlanHistory:
     def lines(self) -> list[str]:
         """The plan's events, and a table of what was sent for it."""
         rows = [
-            (*key, count, self.repeats[key], f"{self.sizes[key]:,}")
+            (*key, count, self.masked[key], self.repeats[key], f"{self.sizes[key]:,}")
             for key, count in self.replies.items()
         ]
-        sent = table(("Run", "Query", "Replies", "Sent again", "Bytes"), rows)
+        sent = table(("Run", "Query", "Replies", "Masked", "Sent again", "Bytes"), rows)
         return [*self.events, *(sent.splitlines() if rows else ["Nothing has left."])]
 
 
@@ -59,6 +61,9 @@ def summarise(site: SiteFolder) -> str:
     return "\n".join(
         [
             *lines,
+            "A masked reply can be read only in a total with other sites'. The log has its numbers",
+            "as they were before masking. Every other reply is this site's own figures.",
+            "",
             *statement(site),
             f"The chain is verified and intact, up to entry {last.number:,}, whose hash is",
             last.hash,
@@ -71,4 +76,4 @@ def entry_json(entry: AuditEntry) -> str:
     """One `entry` as a line of JSON, with the reply's numbers written out."""
     numbers = {name: array.tolist() for name, array in from_bytes(entry.reply).items()}
     time = datetime.fromtimestamp(entry.time, UTC).isoformat(timespec="seconds")
-    return json.dumps(vars(entry) | {"time": time, "reply": numbers})
+    return json.dumps(vars(entry) | {"time": time, "masked": entry.masked, "reply": numbers})

@@ -38,6 +38,14 @@ def simulate(
         list[str] | None, typer.Option(metavar="NAME=FILE", help="A site's mapping.toml.")
     ] = None,
     policy: PolicyOption = None,
+    transcript: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            help="Write all that a coordinator would learn, as lines of JSON. The sites apply the "
+            "default policy, unless given --policy.",
+        ),
+    ] = None,
     epsilon: Annotated[
         list[float] | None,
         typer.Option(metavar="NUMBER", help="Also show what this privacy would cost; repeat it."),
@@ -54,13 +62,13 @@ def simulate(
     else:
         raise InputError("give either --site NAME=FILE for each site, or --data and --site-column.")
     if not epsilon:
-        _run(study, sources, transport, policy, out)
+        _run(study, sources, transport, policy, out, transcript)
         return
     from causalrff.cli.epsilon_text import cost_table
     from causalrff.simulation.epsilons import plans_at, rehearse
 
     plans = plans_at(study, epsilon)
-    result = _run(study, sources, transport, policy, out)
+    result = _run(study, sources, transport, policy, out, transcript)
     with show_progress() as progress:
         rehearsed = list(rehearse(plans, sources, progress))
     typer.echo(f"\n{cost_table(result.results, rehearsed)}")
@@ -91,13 +99,16 @@ def _run(
     transport: Literal["memory", "grpc"],
     policy: Path | None,
     out: Path | None,
+    transcript: Path | None = None,
 ) -> "Result":
     from causalrff.api import run_simulation
 
     if out is not None:
         _check_writable(out)
     with show_progress() as progress:
-        result = run_simulation(study, sources, transport, policy, progress)
+        result = run_simulation(study, sources, transport, policy, progress, transcript)
+    if transcript is not None:
+        typer.echo(f"All that a coordinator would learn is in {transcript}.", err=True)
     if out is not None:
         result.save(out)
         typer.echo(f"The results are in {out}; start with {out / 'report.html'}.", err=True)

@@ -3,7 +3,7 @@
 import secrets
 import tempfile
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +13,7 @@ from causalrff.client.analyst.calls import Analyst, StageReporter, raise_unless_
 from causalrff.client.site.policy import NO_POLICY, Policy
 from causalrff.common.errors import RunError, SiteError
 from causalrff.common.queries.rows import DEFAULT_CACHE_BYTES
+from causalrff.common.records import Record
 from causalrff.common.results import Results
 from causalrff.common.results.model import Model
 from causalrff.common.study.plan import Study
@@ -21,6 +22,7 @@ from causalrff.server.pipeline.session import Progress
 from causalrff.simulation.processes import SiteProcesses
 
 if TYPE_CHECKING:
+    from causalrff.server.service.run import Wrap
     from causalrff.simulation.sources import Sources
 
 EXIT_PATIENCE_SECONDS = 10.0  # between a dying process's hanging up and its being known dead
@@ -31,10 +33,11 @@ Detour = Callable[[int], int]
 
 @dataclass(frozen=True)
 class Loopback:
-    """A running federation, as its analyst and its sites' processes."""
+    """A running federation, as its analyst and its sites' processes and folders."""
 
     analyst: Analyst
     processes: SiteProcesses
+    folders: Mapping[str, Path]  # of the sites, by name
 
     def conduct(self, study: Study, progress: Progress) -> tuple[Results, Model]:
         """Run `study`, telling `progress`. A site that stops or refuses fails it at once."""
@@ -53,7 +56,19 @@ class Loopback:
         if held:
             raise SiteError(held[0].site, held[0].reason)
         raise_unless_finished(status)
-        return self.analyst.results(run)
+        results, model = self.analyst.results(run)
+        return results, model.with_own_weights(self._own_weights(run))
+
+    def _own_weights(self, run: str) -> dict[str, Record]:
+        """What each site kept at home, which only a simulation's user may see."""
+        from causalrff.client.site.folder import SiteFolder
+
+        found: dict[str, Record] = {}
+        for name, path in self.folders.items():
+            with closing((site := SiteFolder(path)).database):
+                if weights := site.run_state.weights(run):
+                    found[name] = weights
+        return found
 
     @contextmanager
     def _cancelling_on_loss(self, run: str) -> Iterator[None]:
@@ -80,12 +95,16 @@ def _give_up(cause: str) -> None:
 
 @contextmanager
 def federation(
-    study: Study, sources: "Sources", policy: Policy | None = None, detour: Detour | None = None
+    study: Study,
+    sources: "Sources",
+    policy: Policy | None = None,
+    detour: Detour | None = None,
+    wrap: "Wrap | None" = None,
 ) -> Iterator[Loopback]:
     """Start a coordinator, and a daemon for each site in `sources`, ready for `study`.
 
-    Every site applies `policy`, and dials through `detour` if one is given. All that is started and
-    written is gone when the block ends.
+    Every site applies `policy`, and dials through any `detour`. The estimator sees the sites
+    through any `wrap`. All that is started and written is gone when the block ends.
     """
     with ExitStack() as stack:
         root = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="causalrff-")))
@@ -98,7 +117,8 @@ def federation(
         files = sources.files(root / "data", study)
         coordinator = CoordinatorFolder.create(root / "coordinator", cluster.HOST, 1)
         stack.callback(coordinator.database.close)
-        port = stack.enter_context(cluster.coordinator_thread(coordinator)).port
+        service = stack.enter_context(cluster.coordinator_thread(coordinator))
+        service.coordinator.wrap, port = wrap or service.coordinator.wrap, service.port
         authority = coordinator.authority()
 
         # The port is known only now, and invites must carry it.
@@ -115,7 +135,7 @@ def federation(
             cluster.enrol(coordinator, authority, folders[name], name, "site")
         processes.begin(folders)
         stack.callback(processes.close)  # before the coordinator, which would wait for them
-        yield Loopback(Analyst(root / "analyst"), processes)
+        yield Loopback(Analyst(root / "analyst"), processes, folders)
 
 
 def _cache_shares(files: dict[str, tuple[Path, Path | None]]) -> dict[str, int]:
@@ -130,17 +150,18 @@ def run(
     sources: "Sources",
     policy: Policy | None,
     progress: Progress,
+    wrap: "Wrap | None" = None,
     detour: Detour | None = None,
 ) -> tuple[Results, Model]:
-    """The results and model of `study`, from a `federation` of `sources`, `policy` and `detour`.
+    """The results and model of `study`, from a `federation` of `sources` under `policy`.
 
-    `progress` is told of each round.
+    `progress` is told of each round. `wrap` and `detour` are as for `federation`.
     """
     study = study.model_copy(update={"sites": tuple(sorted(sources.names))})
     if study.privacy:
         sources.cohorts(study)  # a private daemon goes on despite faults in its file
     try:
-        with federation(study, sources, policy, detour) as loopback:
+        with federation(study, sources, policy, detour, wrap) as loopback:
             return loopback.conduct(study, progress)
     except RunError as error:
         failure = error

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING
 
@@ -24,7 +24,7 @@ from causalrff.common.results.model import Model
 from causalrff.common.study.cohort import Cohort
 from causalrff.common.study.plan import Study
 from causalrff.proto.codes import meaning
-from causalrff.server.pipeline.federation import DirectFederation
+from causalrff.server.pipeline.federation import DirectFederation, Federation
 from causalrff.server.pipeline.session import Progress
 from causalrff.server.pipeline.stages import estimate
 
@@ -111,17 +111,25 @@ def run_cohorts(
     cohorts: Mapping[str, Cohort],
     policy: Policy | None = None,
     progress: Progress = lambda stage, rounds: None,
+    wrap: Callable[[Federation], Federation] | None = None,
 ) -> tuple[Results, Model]:
-    """Run a `study` on `cohorts` under a `policy`, telling `progress`. Sites get their own models."""
+    """Run a `study` on `cohorts` under a `policy`, telling `progress`.
+
+    The estimator sees the sites through any `wrap`. Each site gets its own model.
+    """
     federation = MemoryFederation(study, cohorts, policy)
     with threadpool_limits(1):
-        results, model = estimate(federation, progress)
+        results, model = estimate(wrap(federation) if wrap else federation, progress)
     return results, model.with_own_weights(federation.own_weights())
 
 
 def run(
-    study: Study, sources: "Sources", policy: Policy | None, progress: Progress
+    study: Study,
+    sources: "Sources",
+    policy: Policy | None,
+    progress: Progress,
+    wrap: Callable[[Federation], Federation] | None = None,
 ) -> tuple[Results, Model]:
     """As `run_cohorts`, on the rows that `sources` read."""
     study = study.model_copy(update={"sites": tuple(sorted(sources.names))})
-    return run_cohorts(study, sources.cohorts(study), policy, progress)
+    return run_cohorts(study, sources.cohorts(study), policy, progress, wrap)

@@ -4,21 +4,26 @@ import subprocess
 import sys
 from contextlib import closing
 
+import numpy as np
 import pytest
 
 from causalrff.client.site import consent
+from causalrff.client.site.books import RunBooks
 from causalrff.client.site.folder import SiteFolder
 from causalrff.client.site.participation import Participation
-from causalrff.common.queries import queries_for
+from causalrff.client.site.policy import Policy
+from causalrff.client.site.run_keys import RunKeys
+from causalrff.common.queries.base import SummedQuery
+from causalrff.common.queries.catalogue import queries_for
 from causalrff.common.queries.rows import Rows
-from causalrff.proto.arrays import from_bytes, pack, unpack
+from causalrff.proto.arrays import unpack
 from causalrff.proto.contexts import HeldContexts
-from causalrff.proto.plans import plan_json
+from causalrff.proto.plans import parse_plan, plan_json
 from causalrff.proto.v1 import causalrff_pb2 as wire
 from tests.server.service import tiny
 
 RUN = "0" * 12
-DESCRIBE = wire.Request(ticket=1, operation="describe")
+FIRST = wire.Request(ticket=1, query="census")
 
 
 def offered(network, study=None, run=RUN):
@@ -27,9 +32,16 @@ def offered(network, study=None, run=RUN):
     return Participation(network.sites["a"], "a", run, offer, None)
 
 
-def code(participation, request=DESCRIBE):
+def said(participation, request=FIRST):
+    """Its answer, once it has site b's key."""
+    site, study = participation._folder, parse_plan(participation.offer.plan)
+    other = RunKeys(SiteFolder(site.path.with_name("b")), participation._run, study, "b", b"data")
+    return participation.answer(request, HeldContexts(), {1: other.signed})
+
+
+def code(participation, request=FIRST):
     """READY if the site replied, and otherwise the code of its refusal."""
-    message = participation.answer(request, HeldContexts())
+    message = said(participation, request)
     return wire.READY if message.HasField("reply") else message.standing.code
 
 
@@ -48,8 +60,10 @@ def test_nothing_leaves_any_site_until_all_have_approved(network, cli):
 
     pending = " ".join(cli("site", "pending", folder).split())
     assert network.study.plan_hash in pending and "not anonymous" in pending
-    for operation in queries_for(network.study).values():
-        assert operation.sends[:30] in pending
+    own, masked = pending.split("only in a total")
+    for query in queries_for(network.study).values():
+        assert query.sends[:60] in (masked if isinstance(query, SummedQuery) else own)
+    assert "in a group of one, those totals are its own figures" in pending
     cli("site", "approve", folder, network.study.plan_hash[:12])
     assert "No plan awaits" in cli("site", "pending", folder)
     network.assert_finishes(run)
@@ -179,27 +193,36 @@ def test_a_site_below_its_policy_sends_nothing(network, cli):
     assert network.entries("a", "replied") == []
 
 
-def test_a_request_outside_the_plan_is_refused(network):
+@pytest.mark.parametrize("name", ["rows", tiny.MIDWAY, FIRST.query])
+def test_a_request_outside_the_plan_is_refused_and_ends_the_run_for_good(network, name):
     network.approve("a")
-    part, extra = offered(network), wire.Request(operation="describe")
-    extra.record.arrays.add(name="rows", dtype="<f8", data=bytes(8))
-    assert code(part, wire.Request(operation="rows")) == wire.BAD_REQUEST
-    assert code(part, wire.Request(operation="gradient")) == wire.BAD_REQUEST
-    assert code(part, extra) == wire.BAD_REQUEST
+    part, request = offered(network), wire.Request(query=name)
+    request.record.arrays.add(name="rows", dtype="<f8", data=bytes(8))
+    assert code(part, request) == wire.BAD_REQUEST
+    # Or a coordinator could learn from one refusal after another.
+    assert code(part) == code(offered(network)) == wire.BAD_REQUEST
     assert network.entries("a", "replied") == []
+
+
+def test_a_commitment_outlasts_a_restart(network):
+    network.approve("a")
+    code(offered(network))
+    for digest in (b"first", b"second"):
+        books = RunBooks(SiteFolder(network.root / "a"), RUN, network.study, Policy())
+        assert books.commit("features", digest) == b"first"
 
 
 def test_rounds_are_capped_and_a_repeat_counts_once_across_restarts(network, monkeypatch):
     network.approve("a")
-    assert queries_for(network.study)["describe"].max_rounds == 1
-    first = offered(network).answer(DESCRIBE, HeldContexts())
-    assert offered(network).answer(DESCRIBE, HeldContexts()) == first
+    assert tiny.first_query(network.study).max_rounds == 1
+    first = said(offered(network))
+    assert said(offered(network)) == first
     assert [e.event for e in network.entries("a", "replied", "repeated")] == ["replied", "repeated"]
-    monkeypatch.setattr(queries_for(network.study)["gradient"], "max_rounds", 2)
+    monkeypatch.setattr(queries_for(network.study)[tiny.MIDWAY], "max_rounds", 2)
     network.approve("b")
     network.start("a", "b")
     assert "more rounds than the plan allows" in network.outcome(network.submit()).problem
-    assert sum(entry.subject == "gradient" for entry in network.entries("a", "replied")) == 2
+    assert sum(entry.subject == tiny.MIDWAY for entry in network.entries("a", "replied")) == 2
 
 
 def test_an_approval_covers_only_so_many_runs(network):
@@ -211,26 +234,45 @@ def test_an_approval_covers_only_so_many_runs(network):
 
 
 def test_a_reply_with_an_axis_of_rows_is_withheld(network, monkeypatch):
-    describe = queries_for(network.study)["describe"]
-    compute = describe.compute
+    first = tiny.first_query(network.study)
+    compute = first.compute
 
     def with_rows(rows, request):
-        arrays = compute(rows, request).arrays() | {"means": rows.cohort.covariates}
-        return describe.reply.from_arrays(arrays)
+        arrays = compute(rows, request).arrays()
+        return first.reply.from_arrays(arrays | {min(arrays): rows.cohort.covariates})
 
-    monkeypatch.setattr(describe, "compute", with_rows)
+    monkeypatch.setattr(first, "compute", with_rows)
     network.approve("a")
     assert code(offered(network)) == wire.BAD_REPLY
 
 
-def test_the_audit_log_holds_exactly_what_left(network, cli):
+def test_the_audit_log_holds_the_numbers_before_masking_and_says_that_they_left_masked(
+    network, cli
+):
     network.approve("a")
-    reply = offered(network).answer(DESCRIBE, HeldContexts()).reply.record
-    (entry,) = network.entries("a", "replied")
-    assert pack(from_bytes(entry.reply), wire.Record()) == reply
-    assert "intact, up to entry 2" in cli("site", "audit", network.root / "a")
-    last = json.loads(cli("site", "audit", network.root / "a", "--entries").splitlines()[-1])
-    assert last["reply"] == {name: array.tolist() for name, array in unpack(reply).items()}
+    folder, first = network.sites["a"], tiny.first_query(network.study)
+    left = unpack(said(offered(network)).reply.record)
+    cohort = folder.cohort(network.study, folder.fingerprint(network.study))
+    true = first.compute(Rows(network.study, cohort, "a", min_cell=5), first.request())
+    assert list(left) == ["words"] and not np.isin(left["words"], first.flatten(true)).any()
+
+    summary = " ".join(cli("site", "audit", folder.path).split())
+    assert "intact, up to entry 2" in summary
+    assert f"Replies Masked Sent again Bytes {RUN} {first.name} 1 1 0" in summary
+    last = json.loads(cli("site", "audit", folder.path, "--entries").splitlines()[-1])
+    assert last["reply"] == {name: array.tolist() for name, array in true.arrays().items()}
+    assert (last["masked"], last["summed_over"]) == (True, 2)
+
+
+def test_a_site_alone_is_told_that_its_totals_are_its_own(network, cli):
+    alone = tiny.study(network.root, ["a"], name="alone")
+    part = offered(network, alone)
+    part.standing()
+    pending = " ".join(cli("site", "pending", network.root / "a").split())
+    assert "every total is this site's own figure, and the cell rules apply to it alone" in pending
+    network.approve("a", study=alone)
+    assert part.answer(FIRST, HeldContexts(), {}).HasField("reply")
+    assert [entry.masked for entry in network.entries("a", "replied")] == [False]
 
 
 @pytest.mark.parametrize(
@@ -238,6 +280,8 @@ def test_the_audit_log_holds_exactly_what_left(network, cli):
     [
         "UPDATE audit SET reply = x'00' WHERE number = 2",
         "UPDATE audit SET subject = 'other' WHERE number = 2",
+        "UPDATE audit SET summed_over = 1 WHERE number = 2",
+        "UPDATE audit SET protocol = NULL, summed_over = NULL WHERE number = 2",
         "DELETE FROM audit WHERE number = 2",
         "DELETE FROM audit WHERE number = 2; UPDATE audit SET number = 2 WHERE number = 3",
     ],

@@ -11,14 +11,17 @@ import grpc
 
 from causalrff.client.analyst.calls import OPEN, Analyst
 from causalrff.client.site import steward
+from causalrff.client.site.books import RunBooks
 from causalrff.client.site.daemon import Daemon
 from causalrff.client.site.folder import SiteFolder
 from causalrff.client.site.gate import Gate
 from causalrff.client.site.policy import Policy
+from causalrff.client.site.run_keys import RunKeys
 from causalrff.client.transport.dialling import Route
 from causalrff.client.transport.identity import Identity
 from causalrff.proto.channels import INSTANCE_KEY, SITE_KEY
 from causalrff.proto.frames import Joiner, cut
+from causalrff.proto.plans import parse_plan
 from causalrff.proto.v1 import causalrff_pb2 as wire
 from causalrff.proto.v1 import causalrff_pb2_grpc as rpc
 from causalrff.server.service.folder import CoordinatorFolder
@@ -110,12 +113,13 @@ class Network:
         return tiny.until(found)
 
     def assert_finishes(self, run, study=None):
-        """With the result of the same study in memory."""
+        """With the very result of the same study in memory. Gives the model of that one."""
         status, study = self.outcome(run), study or self.study
         assert status.state == wire.FINISHED, status.problem
         files = {name: self.files[name] for name in study.sites}
-        expected, _ = tiny.in_memory(study, files, Policy())
-        tiny.assert_same(self.analyst.results(run)[0], expected)
+        expected, model = tiny.in_memory(study, files, Policy())
+        assert self.analyst.results(run)[0] == expected
+        return model
 
     def entries(self, name, *events):
         return [entry for entry in self.sites[name].audit.verified() if entry.event in events]
@@ -141,7 +145,7 @@ async def _cancel(task):
 
 
 class Hold:
-    """Stops the first site that is asked for a gradient, in mid-computation, until released."""
+    """Stops a site when it is first asked the query `tiny.MIDWAY`, until released."""
 
     def __init__(self, monkeypatch):
         self.reached, self.released = threading.Event(), threading.Event()
@@ -149,9 +153,8 @@ class Hold:
         answer = Gate.answer
 
         def held(gate, name, request):
-            folder = getattr(gate._books, "_folder", None)
-            mine = folder and folder.path.name == self.site
-            if mine and name == "gradient" and not self.reached.is_set():
+            mine = isinstance(gate._filters[0].books, RunBooks) and gate._rows.site == self.site
+            if mine and name == tiny.MIDWAY and not self.reached.is_set():
                 self.reached.set()
                 self.released.wait(120)
             return answer(gate, name, request)
@@ -177,6 +180,7 @@ class MockSite:
     """Speaks for a site by hand."""
 
     def __init__(self, opened, metadata, name):
+        self._name = name
         self._outgoing = queue.SimpleQueue()
         metadata = (*metadata, (SITE_KEY, name.encode()), (INSTANCE_KEY, "mock"))
         frames = iter(self._outgoing.get, None)
@@ -197,9 +201,11 @@ class MockSite:
             if message and message.WhichOneof("kind") == kind:
                 return message
 
-    def first_request(self):
+    def first_request(self, folder):
+        """Say that the site in `folder` is ready, and wait to be asked."""
         offer = self.receive("offer")
-        self.send(run=offer.run, standing=wire.Standing(code=wire.READY, fingerprint=b"same"))
+        keys = RunKeys(folder, offer.run, parse_plan(offer.offer.plan), self._name, b"same")
+        self.send(run=offer.run, standing=wire.Standing(code=wire.READY, key=keys.signed))
         return self.receive("request")
 
     def verdict(self):

@@ -98,7 +98,7 @@ def test_revoking_cuts_a_live_stream_and_the_site_can_return_by_a_new_invite(net
     assert "is revoked" in str(ended.result(60))
     assert "revoked" in network.awaiting(run, "a", wire.ABSENT).awaited[0].reason
     hold.release()
-    tiny.until(lambda: network.entries("a", "replied")[-1].subject == "gradient")
+    tiny.until(lambda: network.entries("a", "replied")[-1].subject == tiny.MIDWAY)
     network.enrol("a", "site")
     network.start("a")
     network.assert_finishes(run)
@@ -204,12 +204,24 @@ def test_a_failed_connection_names_its_cause(network, cli, logged, change, words
     tiny.until(lambda: logged(words))
 
 
-def test_a_version_mismatch_is_named(network, monkeypatch):
+@pytest.mark.parametrize(
+    ("protocol", "told", "shown"),
+    [
+        ("1", "Upgrade this installation", "older release, and must upgrade"),  # as 0.1.0 sends it
+        ("3", "Ask its operator to upgrade", "the coordinator must upgrade"),
+    ],
+)
+def test_a_version_mismatch_says_who_must_upgrade(network, monkeypatch, protocol, told, shown):
+    network.approve("a", "b")
+    run = network.submit()
     with monkeypatch.context() as patch:
-        patch.setattr(channels, "PROTOCOL", "2")
-        assert "version mismatch" in str(network.start("a").result(60))
-        with pytest.raises(RunError, match="version mismatch"):
+        patch.setattr(channels, "PROTOCOL", protocol)
+        assert told in str(network.start("a").result(60))
+        with pytest.raises(RunError, match=f"version mismatch.*{told}"):
             Analyst(network.root / "ana").runs()
+    assert shown in network.awaiting(run, "a", wire.ABSENT).awaited[0].reason
+    network.start("a", "b")
+    network.assert_finishes(run)
 
 
 def test_a_renewal_that_cannot_be_read_at_first_is_tried_again(network, logged, monkeypatch):

@@ -10,12 +10,14 @@ import time
 from contextlib import ExitStack
 
 import pytest
+from threadpoolctl import threadpool_limits
 
 from benchmarks.speed.relay import Relay
 from causalrff.client.analyst.calls import Analyst
 from causalrff.client.site import steward
 from causalrff.client.site.folder import SiteFolder
 from causalrff.client.site.policy import Policy
+from causalrff.common.results.model import Model
 from causalrff.proto.v1 import causalrff_pb2 as wire
 from causalrff.server.pipeline.stages import estimate
 from causalrff.server.service.folder import CoordinatorFolder
@@ -36,9 +38,10 @@ class Rehearsal(MemoryFederation):
         self._stage = name
         return run()
 
-    def ask(self, operation, requests):
-        self.stage_of.setdefault((operation.name, requests["a"].digest), self._stage)
-        return super().ask(operation, requests)
+    def ask(self, query, requests):
+        if "a" in requests:
+            self.stage_of.setdefault((query.name, requests["a"].digest), self._stage)
+        return super().ask(query, requests)
 
 
 class Barrier(Relay):
@@ -116,11 +119,21 @@ class Deployment:
         assert status.state == wire.FINISHED, status.problem
         return run
 
+    def assert_gives(self, run, results, model):
+        """To the last digit, and with each site's own model in its folder."""
+        assert self.analyst.results(run)[0] == results
+        for name, site in self.sites.items():
+            tiny.until((file := site.results / run / "model.npz").exists)
+            assert Model.read(file).to_bytes() == model.for_site(name).to_bytes()
+
 
 def rehearse(study, files):
     rehearsal = Rehearsal(study, files)
-    results, _ = estimate(study, rehearsal, tiny.quiet)
-    return results, list(rehearsal.stage_of.values())
+    with threadpool_limits(1):
+        results, model = estimate(rehearsal, tiny.quiet)
+    return (results, model.with_own_weights(rehearsal.own_weights())), list(
+        rehearsal.stage_of.values()
+    )
 
 
 @pytest.fixture
@@ -135,7 +148,7 @@ def test_a_few_kills_change_nothing_and_a_signal_stops_each_service_cleanly(depl
     victims = ["coordinator", "a", "b", "coordinator"]
     kills = dict(zip(draws.sample(range(len(stages)), len(victims)), victims, strict=True))
     run = deployment.run_with_kills(study, kills, draws)
-    tiny.assert_same(deployment.analyst.results(run)[0], expected)
+    deployment.assert_gives(run, *expected)
 
     assert deployment.shut_down() == [0, 0, 0]
     lines = (deployment.root / "coordinator.log").read_text().splitlines()
@@ -158,7 +171,7 @@ def test_fifty_kills_over_every_stage_and_both_sides_change_nothing(deployment):
             kills.setdefault(draws.randrange(len(stages)), draws.choice(["coordinator", "a", "b"]))
 
         run = deployment.run_with_kills(study, kills, draws)
-        tiny.assert_same(deployment.analyst.results(run)[0], expected)
+        deployment.assert_gives(run, *expected)
         replied = [e for e in deployment.sites["a"].audit.verified() if e.event == "replied"]
         assert sum(entry.run == run for entry in replied) == len(stages)
         hit |= {(stages[number], victim == "coordinator") for number, victim in kills.items()}

@@ -8,13 +8,14 @@ import pytest
 from benchmarks.speed.relay import Relay
 from causalrff.client.site.folder import SiteFolder
 from causalrff.common.errors import SiteError
+from causalrff.common.queries.base import Masked
 from causalrff.common.storage.durable import Database
 from causalrff.proto import channels
 from causalrff.proto.v1 import causalrff_pb2 as wire
 from causalrff.server.pipeline.stages import estimate
 from causalrff.server.service import coordinator
 from causalrff.server.service.journal import Journal
-from causalrff.simulation.memory import MemoryFederation
+from causalrff.simulation.memory import MemoryBooks, MemoryFederation
 from causalrff.simulation.sources import Sources
 from tests.server.service import tiny
 
@@ -26,11 +27,11 @@ class Crash(Exception):
 class Counting(MemoryFederation):
     asked, crash_after = 0, None
 
-    def ask(self, operation, requests):
+    def ask(self, query, requests):
         if self.asked == self.crash_after:
             raise Crash
         self.asked += 1
-        return super().ask(operation, requests)
+        return super().ask(query, requests)
 
 
 @pytest.fixture
@@ -44,7 +45,7 @@ def journalled(tmp_path):
         sites = Counting(study, cohorts)
         sites.crash_after = crash_after
         with closing(Journal(tmp_path / name, sites)) as journal:
-            return estimate(study, journal, tiny.quiet)[0], sites.asked
+            return estimate(journal, tiny.quiet)[0], sites.asked
 
     return run
 
@@ -55,18 +56,44 @@ def test_replay_asks_no_round_twice(journalled, tmp_path):
         with pytest.raises(Crash):
             journalled("cut.db", crash_after=rounds // 4)
     assert journalled("cut.db") == (expected, rounds - 3 * (rounds // 4))
-    assert Database(tmp_path / "cut.db", "").rows("SELECT * FROM replies") == []
+    assert (
+        Database(tmp_path / "cut.db", "").rows("SELECT * FROM entries WHERE kind = 'round'") == []
+    )
 
 
 def test_a_request_that_no_longer_matches_is_asked_anew(journalled, tmp_path):
     expected, rounds = journalled("whole.db")
-    with pytest.raises(Crash):
-        journalled("cut.db", crash_after=rounds - 5)
-    with closing(Database(tmp_path / "cut.db", "")) as database:
-        stored = database.row("SELECT count(DISTINCT round) FROM replies")[0]
-        database.rows("UPDATE replies SET request = x'00', reply = x'' WHERE round = 0")
-    assert stored > 0
-    assert journalled("cut.db") == (expected, 5 + stored)
+    for done in range(rounds // 2, rounds):
+        with pytest.raises(Crash):
+            journalled(f"{done}.db", crash_after=done)
+        with closing(Database(tmp_path / f"{done}.db", "")) as database:
+            database.rows("UPDATE entries SET name = rowid WHERE kind = 'round'")
+            if stored := database.row("SELECT changes()")[0]:
+                break
+    assert stored and journalled(f"{done}.db") == (expected, rounds - done + stored)
+
+
+def test_no_masked_reply_and_no_site_s_term_is_journalled(journalled, monkeypatch):
+    masked, terms, written = [], [], []
+    ask, record, write = MemoryFederation.ask, MemoryBooks.record, Journal._write
+
+    def asking(*arguments):
+        replies = ask(*arguments)
+        masked.extend(r.words.tobytes()[:16] for r in replies.values() if isinstance(r, Masked))
+        return replies
+
+    def recording(books, query, request, reply):
+        if query.name == tiny.MIDWAY:
+            terms.append(query.flatten(reply).tobytes()[:16])
+        record(books, query, request, reply)
+
+    monkeypatch.setattr(MemoryFederation, "ask", asking)
+    monkeypatch.setattr(MemoryBooks, "record", recording)
+    monkeypatch.setattr(Journal, "_write", lambda *a: (written.append(a[-1]), write(*a)))
+    journalled("whole.db")
+    journal = b"".join(written)
+    assert masked and terms and journal
+    assert not any(each in journal for each in masked + terms if each)
 
 
 def test_the_journal_refuses_to_resume_on_other_data(tmp_path):
@@ -117,7 +144,7 @@ def test_a_clean_restart_of_everything_in_mid_study(network, hold):
     hold.wait()
     network.stop_coordinator()
     hold.release()
-    tiny.until(lambda: network.entries("a", "replied")[-1].subject == "gradient")
+    tiny.until(lambda: network.entries("a", "replied")[-1].subject == tiny.MIDWAY)
     network.stop("a", "b")
     network.start_coordinator()
     network.start("b")
@@ -126,7 +153,7 @@ def test_a_clean_restart_of_everything_in_mid_study(network, hold):
     assert status.deadline == pytest.approx(time.time() + 72 * 3600, abs=600)
     network.start("a")
     network.assert_finishes(run)
-    assert [entry.subject for entry in network.entries("a", "repeated")] == ["gradient"]
+    assert [entry.subject for entry in network.entries("a", "repeated")] == [tiny.MIDWAY]
 
 
 def test_a_daemon_stops_even_if_told_to_just_as_it_is_admitted(network):
@@ -195,14 +222,14 @@ def test_a_damaged_journal_starts_the_run_again_and_says_so(network, hold, logge
     run = network.begin()
     hold.wait()
     network.stop_coordinator()
-    journal = network.folder.journals / f"{run}.db"
+    journal = network.folder.journal_file(run)
     if damage == "header":
         journal.write_bytes(b"\xff" * 100 + journal.read_bytes()[100:])
     else:  # which SQLite itself cannot notice
         with closing(Database(journal, "")) as database:
-            name, result = database.row("SELECT name, result FROM stages")
+            name, result = database.row("SELECT name, data FROM entries WHERE kind = 'stage'")
             changed = result[:-1] + bytes([result[-1] ^ 1])
-            database.rows("UPDATE stages SET result = ? WHERE name = ?", changed, name)
+            database.rows("UPDATE entries SET data = ? WHERE name = ?", changed, name)
     hold.release()
     network.start_coordinator()
     network.assert_finishes(run)

@@ -9,7 +9,6 @@ import pytest
 
 from causalrff.client.site.consent import ConsentRecord
 from causalrff.common.errors import InputError, RunError
-from causalrff.common.queries import queries_for
 from causalrff.common.queries.rows import CHUNK_ROWS, Rows
 from causalrff.proto import limits
 from causalrff.proto.arrays import pack
@@ -30,7 +29,7 @@ def test_each_site_receives_the_results_and_its_own_model_even_if_it_was_away(ne
     with monkeypatch.context() as patch:
         patch.setattr("causalrff.client.site.workers.read_findings", full_disk)
         run = network.begin()
-        network.assert_finishes(run)
+        simulated = network.assert_finishes(run)
         network.stop("a", "b")
     network.stop_coordinator()
     network.start_coordinator()
@@ -44,7 +43,9 @@ def test_each_site_receives_the_results_and_its_own_model_even_if_it_was_away(ne
         kept = network.root / name / "results"
         assert sorted(kept.rglob("*")) == [kept / run, kept / run / "saved"]
         assert own_results == results
-        expected = model.effect(patients, site=name)
+        expected = simulated.effect(patients, site=name)
+        assert (model.effect(patients, site=name) != expected).all()  # the analyst has the group's
+        assert network.sites[name].run_state.weights(run) is None
         np.testing.assert_array_equal(own_model.effect(patients, site=name), expected)
         with pytest.raises(InputError):
             own_model.effect(patients, site=other)
@@ -209,10 +210,9 @@ def test_the_coordinator_does_not_trust_a_plan(network, fault):
 
 
 def reply_with(study, **changes):
-    describe = queries_for(study)["describe"]
-    shapes = describe.reply_shapes(study, describe.request())
-    arrays = {name: np.ones(shape, np.int64) for name, shape in shapes.items()} | changes
-    return pack(arrays, wire.Record())
+    first = tiny.first_query(study)
+    words = np.ones(first.masked_shape(study, first.request()), np.int64)
+    return pack({"words": words} | changes, wire.Record())
 
 
 @pytest.mark.parametrize(
@@ -229,13 +229,13 @@ def test_a_bad_reply_ends_its_run_with_the_site_s_name(network, fault, words):
     alone = tiny.study(network.root, ["b"], name="alone")
     bystander, run = network.submit(tiny.study(network.root, ["a"])), network.submit(alone)
     changes = {
-        "not finite": {"means": np.array([np.nan])},
-        "wrong shape": {"means": np.ones(60)},
+        "not finite": {"words": np.array([np.nan])},
+        "wrong shape": {"words": np.ones((1, 60), np.int64)},
         "unknown array": {"rows": np.ones(1)},
     }
     with channel(network.root / "b", "site") as line:
         site = MockSite(*line, "b")
-        ticket = site.first_request().request.ticket
+        ticket = site.first_request(network.sites["b"]).request.ticket
         if fault == "oversized":
             site.send_frame(wire.Frame(size=2**24, data=bytes(limits.FRAME_BYTES)))
         elif fault == "noise":
@@ -266,7 +266,7 @@ def test_a_study_goes_on_beside_a_site_that_sends_nonsense(network, hold):
     "message",
     [
         wire.ToSite(run="../../escape", ending=wire.Ending(state=wire.FINISHED)),
-        wire.ToSite(run="0" * 12, request=wire.Request(operation="describe")),
+        wire.ToSite(run="0" * 12, request=wire.Request(query="census")),
         None,
     ],
 )

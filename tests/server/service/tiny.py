@@ -5,11 +5,13 @@ import time
 
 import numpy as np
 
+from causalrff.common.queries.catalogue import queries_for
 from causalrff.common.study.plan import read_study
 from causalrff.simulation import memory
 from causalrff.simulation.sources import Sources
 
 COLUMNS = ("patient", "age", "sex", "drug", "score")
+MIDWAY = "tune"  # a summed query that is asked many times, after some stages have finished
 
 STUDY = """\
 name = "{name}"
@@ -44,6 +46,10 @@ def write_study(folder, sites=("a", "b"), name="tiny", confounding="measured", e
 
 def study(folder, *args, **options):
     return read_study(write_study(folder, *args, **options))
+
+
+def first_query(plan):
+    return next(iter(queries_for(plan).values()))
 
 
 def patients(seed, count=60):
