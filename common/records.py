@@ -145,24 +145,19 @@ def expect_whole(name: str, array: Array, low: int, high: int, *sizes: int | ran
     expect(within, f"{name} is out of range")
 
 
-def upper_triangle(matrix: Array) -> Array:
-    """The entries on and above the diagonal of the last two axes of a symmetric `matrix`."""
-    return matrix[..., _above_diagonal(matrix.shape[-1])]
+def triangle(matrix: Array) -> Array:
+    """The lower triangle of the last two axes of a symmetric `matrix`, row by row."""
+    return matrix[..., np.tri(matrix.shape[-1], dtype=bool)]
 
 
-def symmetric(triangle: Array) -> Array:
-    """The matrix whose `upper_triangle` is `triangle`."""
-    size = math.isqrt(2 * triangle.shape[-1])
-    matrix = np.empty((*triangle.shape[:-1], size, size), triangle.dtype)
-    matrix[..., _above_diagonal(size)] = triangle
-    matrix.swapaxes(-1, -2)[..., _above_diagonal(size)] = triangle
+def symmetric(entries: Array) -> Array:
+    """The matrix whose `triangle` has these `entries`."""
+    size = math.isqrt(2 * entries.shape[-1])
+    matrix, lower = np.empty((*entries.shape[:-1], size, size), entries.dtype), np.tri(size, dtype=bool)
+    matrix[..., lower] = matrix.swapaxes(-1, -2)[..., lower] = entries
     return matrix
 
 
 def triangle_size(size: int) -> int:
-    """How many entries the `upper_triangle` of a matrix of this `size` has."""
+    """How many entries the `triangle` of a matrix of this `size` has."""
     return size * (size + 1) // 2
-
-
-def _above_diagonal(size: int) -> Array:
-    return np.tri(size, dtype=bool).T.copy()

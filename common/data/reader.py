@@ -178,7 +178,8 @@ class Reader:
                 np.add(values, 0.0, out=next(columns))  # adding zero makes 0 of -0
             elif field.role is not Role.CRITERION:
                 found[field.role] = values + 0.0
-                reasons[(reasons == KEPT) & np.isnan(values)] = reason
+                if reason < len(self.study.exclusion_reasons):
+                    reasons[(reasons == KEPT) & np.isnan(values)] = reason
             elif field.name in self.positions:
                 reasons[(reasons == KEPT) & ~_eligible(field, values)] = reason
                 checked = pl.Series(reasons == KEPT)

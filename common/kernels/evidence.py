@@ -1,4 +1,4 @@
-"""The Gaussian-process evidence of a block of rows, by which a head's kernel is tuned."""
+"""The Gaussian-process evidence of a block of rows, by which a model's kernel is tuned."""
 
 import numpy as np
 from scipy.linalg import lapack
@@ -7,12 +7,14 @@ from causalrff.common.kernels.spectra import Kernel
 from causalrff.common.records import Array
 
 VARIANCES = 7
-"""A kernel's parameters start with the logs of these: constant, linear and nonlinear parts of the
-baseline, the same of the effect, and the noise. The log relevance of each input follows."""
+"""A kernel's parameters start with the logs of these: the noise; the constant, linear and nonlinear
+parts of the baseline; and the same of the effect. The log relevance of each input follows."""
 
 
 def inverse_and_log_det(matrix: Array) -> tuple[Array, float]:
-    """Of a positive definite matrix."""
+    """The inverse of a positive definite `matrix`, and the logarithm of its determinant."""
+    if not len(matrix):
+        return matrix, 0.0
     factor, failed = lapack.dpotrf(matrix, lower=1, clean=1)
     if failed:
         raise np.linalg.LinAlgError("the matrix is not positive definite")
@@ -21,36 +23,46 @@ def inverse_and_log_det(matrix: Array) -> tuple[Array, float]:
 
 
 def minus_log_evidence(
-    kernel: Kernel, parameters: Array, inputs: Array, contrast: Array, targets: Array
+    kernel: Kernel, parameters: Array, linear: Array, owner: Array, contrast: Array, targets: Array
 ) -> tuple[Array, Array]:
-    """½yᵀK⁻¹y + ½log|K| and its gradient in the parameters, where with t = u∘ℓ and v the contrast
+    """½yᵀK⁻¹y + ½log|K|, and its gradient in the parameters.
 
-    K = (a0 + a1·tᵀt′ + a2·k(t,t′)) + v·v′·(a3 + a4·tᵀt′ + a5·k(t,t′)) + a6·I.
+    With t the inputs and s the linear columns, each times its relevance, and v the contrast,
+
+        K = a0·I + (a1 + a2·sᵀs′ + a3·k(t,t′)) + v·v′·(a4 + a5·sᵀs′ + a6·k(t,t′)).
+
+    Args:
+        kernel: k.
+        parameters: The logs of the `VARIANCES` a, and then of each input's relevance.
+        linear: (rows, columns): the inputs, and then further linear columns.
+        owner: (columns,): the input whose relevance each column has.
+        contrast: (rows,): v.
+        targets: (rows,): y.
     """
-    a = np.exp(parameters[:VARIANCES])
-    points = inputs * np.exp(parameters[VARIANCES:])
-    size = points.shape[1]
-    affine = np.column_stack([np.ones(len(points)), points])
-    linear = np.hstack(
+    a, inputs = np.exp(parameters[:VARIANCES]), len(parameters) - VARIANCES
+    scaled = linear * np.exp(parameters[VARIANCES:])[owner]
+    size, affine = len(owner), np.column_stack([np.ones(len(scaled)), scaled])
+    explicit = np.hstack(
         [
-            affine * np.sqrt(np.repeat(a[0:2], [1, size])),
-            affine * np.sqrt(np.repeat(a[3:5], [1, size])) * contrast[:, None],
+            affine * np.sqrt(np.repeat(a[1:3], [1, size])),
+            affine * np.sqrt(np.repeat(a[4:6], [1, size])) * contrast[:, None],
         ]
     )
-    values, pullback = kernel.gram(points)
-    arms = np.column_stack([np.full(len(points), np.sqrt(a[2])), np.sqrt(a[5]) * contrast])
+    values, pullback = kernel.gram(scaled[:, :inputs])
+    arms = np.column_stack([np.full(len(scaled), np.sqrt(a[3])), np.sqrt(a[6]) * contrast])
     amplitude = arms @ arms.T
     covariance = amplitude * values
-    covariance += linear @ linear.T
-    covariance.flat[:: len(points) + 1] += a[6]
+    covariance += explicit @ explicit.T
+    covariance.flat[:: len(scaled) + 1] += a[0]
 
     outer, log_det = inverse_and_log_det(covariance)
     solved = outer @ targets
     # Twice the gradient in K.
     outer -= np.outer(solved, solved)
-    by_linear = np.sum(linear * (outer @ linear), axis=0).reshape(2, size + 1)
+    by_linear = np.sum(explicit * (outer @ explicit), axis=0).reshape(2, size + 1)
     by_arm = np.sum(arms * ((outer * values) @ arms), axis=0)
     by_variance = np.column_stack([by_linear[:, 0], by_linear[:, 1:].sum(axis=1), by_arm])
-    by_relevance = 2 * by_linear[:, 1:].sum(axis=0) + pullback(outer * amplitude)
-    gradient = np.concatenate([by_variance.ravel(), [a[6] * np.trace(outer)], by_relevance])
+    by_relevance = pullback(outer * amplitude)
+    by_relevance += 2 * np.bincount(owner, by_linear[:, 1:].sum(axis=0), inputs)
+    gradient = np.concatenate([[a[0] * np.trace(outer)], by_variance.ravel(), by_relevance])
     return 0.5 * (targets @ solved + log_det), 0.5 * gradient

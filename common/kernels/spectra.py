@@ -14,10 +14,10 @@ Pullback = Callable[[Array], Array]
 
 class Kernel(Protocol):
     def gram(self, points: Array) -> tuple[Array, Pullback]:
-        """The (rows, rows) matrix K of the kernel's values."""
+        """The (rows, rows) matrix K of the kernel's values at (rows, inputs) `points`."""
 
     def frequencies(self, random: np.random.Generator, inputs: int, count: int) -> Array:
-        """(inputs, count) draws from the spectral distribution."""
+        """(`inputs`, `count`) draws from the spectral distribution, made by `random`."""
 
 
 @dataclass(frozen=True)
@@ -59,14 +59,14 @@ class Laplacian:
     """k = exp(−‖t − t′‖₁)."""
 
     def gram(self, points: Array) -> tuple[Array, Pullback]:
-        def gaps(column: Array) -> Array:
+        def distances(column: Array) -> Array:
             return np.abs(np.subtract.outer(column, column))
 
-        values = np.exp(-sum(gaps(column) for column in points.T))
+        values = np.exp(-sum(map(distances, points.T), np.zeros((len(points),) * 2)))
 
         def pullback(outer: Array) -> Array:
             weighted = outer * values
-            return -np.array([np.vdot(weighted, gaps(column)) for column in points.T])
+            return -np.array([np.vdot(weighted, distances(column)) for column in points.T])
 
         return values, pullback
 
@@ -82,8 +82,8 @@ KERNELS: dict[str, Kernel] = {
 }
 
 
-def waves(points: Array, frequencies: Array) -> Array:
-    """(rows, 2B): the cosines and then the sines of each row's phases.
+def fourier_features(points: Array, frequencies: Array) -> Array:
+    """(rows, 2B): the cosines and then the sines of the phases `points` @ `frequencies`.
 
     Divided by √B they are random Fourier features, whose inner product approximates the kernel.
     Callers fold that factor into their weights.
@@ -93,7 +93,7 @@ def waves(points: Array, frequencies: Array) -> Array:
 
 
 def phase_slopes(values: Array, slopes: Array) -> Array:
-    """The (rows, B) gradient in the phases, from `waves` and the (rows, 2B) gradient in them."""
+    """The (rows, B) gradient in the phases, from `fourier_features` and the (rows, 2B) gradient in them."""
     half = values.shape[-1] // 2
     through: Array = slopes[..., half:] * values[..., :half]
     through -= slopes[..., :half] * values[..., half:]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from causalrff.common.kernels.scaling import Scaling
-from causalrff.common.kernels.spectra import waves
+from causalrff.common.kernels.spectra import fourier_features
 from causalrff.common.models.likelihoods import Loss, outcome_loss
 from causalrff.common.records import Array, Record, expect, expect_shape
 from causalrff.common.study.plan import Study
@@ -45,7 +45,7 @@ class Head(Record):
 
     def features(self, inputs: Array) -> Array:
         """(rows, features), in the precision of the inputs."""
-        raw = np.hstack([inputs, waves(inputs, self.frequencies)])
+        raw = np.hstack([inputs, fourier_features(inputs, self.frequencies)])
         features: Array = raw @ self.rotation
         features += self.offset
         return features

@@ -1,21 +1,27 @@
-"""Pointwise losses, apart from the linear map. A score is on the standardised target's scale."""
+"""Likelihoods of one row, as functions of a linear model's prediction on a standardised scale."""
 
 import math
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
-from causalrff.common.kernels.scaling import Scaling
 from causalrff.common.records import Array
-from causalrff.common.study.plan import Study
+from causalrff.common.study.outcomes import LikelihoodName
+
+# A row's logit follows a Newton step by at most this much. Beyond it the quadratic is no guide,
+# and a row that overshoots has no curvature left to bring it back.
+_LARGEST_STEP = 2.5
+_LARGEST_LOGIT = 14.0  # one in a million
 
 
 def sigmoid(logits: Array) -> Array:
+    """The probabilities that have these `logits`."""
     return 0.5 + 0.5 * np.tanh(0.5 * logits)
 
 
 def bernoulli_loss(logits: Array, events: Array) -> tuple[Array, Array]:
-    """log(1 + eᶯ) − yη, and its slope in η. It is a site's hottest loop, so it works in place."""
+    """log(1 + eᶯ) − yη and its slope in η, at `logits` η and `events` y. It works in place."""
     tail = np.abs(logits)
     np.negative(tail, out=tail)
     np.exp(tail, out=tail)
@@ -31,75 +37,92 @@ def bernoulli_loss(logits: Array, events: Array) -> tuple[Array, Array]:
 
 
 @dataclass(frozen=True)
-class GaussianLoss:
-    """(score − standardised target)² / (2·noise)."""
+class Linearised:
+    """Each row's loss as ½·weight·(prediction − response)², which a Newton step minimises."""
 
-    centre: float
-    sd: float
-    noise: float
-
-    @property
-    def curvature(self) -> float:
-        """The second derivative at a score of zero."""
-        return 1 / self.noise
-
-    def standardise(self, values: Array) -> Array:
-        return (values - self.centre) / self.sd
-
-    def targets(self, values: Array) -> Array:
-        """The target as `__call__` takes it."""
-        return self.standardise(values)
-
-    def __call__(self, scores: Array, targets: Array) -> tuple[Array, Array]:
-        """The loss, and its slope in the score."""
-        residuals = scores - targets
-        slope = residuals / self.noise
-        return 0.5 * residuals * slope, slope
-
-    def mean(self, scores: Array) -> Array:
-        """The expected target, in its own units."""
-        return self.centre + self.sd * scores
+    weights: Array  # (rows,)
+    responses: Array  # (..., rows), like the targets
 
 
 @dataclass(frozen=True)
-class LogisticLoss:
-    """The Bernoulli loss at the logit η = logit(rate) + score / √(rate·(1 − rate))."""
+class GaussianLikelihood:
+    """The target is `centre` + `sd`·prediction, plus normal noise. Its loss is for unit noise."""
 
-    rate: float
-    curvature: float = 1.0
+    centre: float
+    sd: float
+    is_quadratic: ClassVar[bool] = True
+
+    def standardise(self, targets: Array) -> Array:
+        """`targets` on the scale of the predictions."""
+        return (targets - self.centre) / self.sd
+
+    def mean(self, predictions: Array) -> Array:
+        """The expected targets, in their own units, at these `predictions`."""
+        return self.centre + self.sd * predictions
+
+    def linearise(self, path: Array, targets: Array) -> Linearised:
+        """The loss of the `targets`, which is the same wherever a `path` of predictions leads."""
+        return Linearised(np.ones(len(path)), self.standardise(targets))
+
+    def unsettled(self, path: Array) -> Array:
+        """Zeros for each row of a `path`, since one Newton step is exact."""
+        return np.zeros(len(path))
+
+
+@dataclass(frozen=True)
+class BernoulliLikelihood:
+    """The target's logit is logit(`centre`) + prediction / √(`centre`·(1 − `centre`))."""
+
+    centre: float
+    is_quadratic: ClassVar[bool] = False
 
     @property
     def sd(self) -> float:
-        return math.sqrt(self.rate * (1 - self.rate))
+        return math.sqrt(self.centre * (1 - self.centre))
 
-    def standardise(self, values: Array) -> Array:
-        return (values - self.rate) / self.sd
+    def standardise(self, targets: Array) -> Array:
+        """`targets` on the scale that the predictions have near zero."""
+        return (targets - self.centre) / self.sd
 
-    def targets(self, values: Array) -> Array:
-        return values
+    def mean(self, predictions: Array) -> Array:
+        """The probabilities at these `predictions`."""
+        return sigmoid(self._level + predictions / self.sd)
 
-    def __call__(self, scores: Array, targets: Array) -> tuple[Array, Array]:
-        loss, slope = bernoulli_loss(self._logits(scores), targets)
-        slope /= self.sd
-        return loss, slope
+    def linearise(self, path: Array, targets: Array) -> Linearised:
+        """The loss of the `targets`, about the end of a (rows, steps) `path` of predictions."""
+        logits = self._follow(path)
+        risks = sigmoid(logits)
+        variances = risks * (1 - risks)
+        responses = self.sd * (logits - self._level + (targets - risks) / variances)
+        return Linearised(variances / self.sd**2, responses)
 
-    def mean(self, scores: Array) -> Array:
-        return sigmoid(self._logits(scores))
+    def unsettled(self, path: Array) -> Array:
+        """For each row, about how far the Newton step after a `path`'s last would move its loss.
 
-    def _logits(self, scores: Array) -> Array:
-        logits = scores / self.sd
-        logits += math.log(self.rate / (1 - self.rate))
-        return logits
+        A step of Δ in a logit leaves an error of at most Δ²/2.
+        """
+        if not path.shape[1]:
+            return np.ones(len(path))
+        step = self._level + path[:, -1] / self.sd
+        step = np.clip(step, -_LARGEST_LOGIT, _LARGEST_LOGIT) - self._follow(path[:, :-1])
+        risks = sigmoid(self._follow(path))
+        return np.asarray(risks * (1 - risks) * np.minimum(step**4, _LARGEST_STEP**4) / 4)
+
+    @property
+    def _level(self) -> float:
+        return math.log(self.centre / (1 - self.centre))
+
+    def _follow(self, path: Array) -> Array:
+        logits = np.full(len(path), self._level)
+        for predictions in path.T:
+            step = self._level + predictions / self.sd - logits
+            logits += np.clip(step, -_LARGEST_STEP, _LARGEST_STEP)
+        return np.asarray(np.clip(logits, -_LARGEST_LOGIT, _LARGEST_LOGIT))
 
 
-Loss = GaussianLoss | LogisticLoss
+Likelihood = GaussianLikelihood | BernoulliLikelihood
 
 
-def outcome_loss(study: Study, scaling: Scaling, noise: float = 1.0) -> Loss:
-    if study.outcome.type == "binary":
-        return LogisticLoss(float(scaling.outcome_mean))
-    return GaussianLoss(float(scaling.outcome_mean), float(scaling.outcome_sd), noise)
-
-
-def treatment_loss(scaling: Scaling) -> Loss:
-    return LogisticLoss(float(scaling.treated_share))
+def likelihood(name: LikelihoodName, centre: float, sd: float) -> Likelihood:
+    """The likelihood of this `name`, for a target with the mean `centre` and this `sd`."""
+    return GaussianLikelihood(centre, sd) if name == "gaussian" else BernoulliLikelihood(centre)

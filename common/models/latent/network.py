@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from causalrff.common.kernels.scaling import Column, Scaling, encode
-from causalrff.common.kernels.spectra import waves
+from causalrff.common.kernels.spectra import fourier_features
 from causalrff.common.models.likelihoods import outcome_loss, treatment_loss
 from causalrff.common.records import Array, Record, expect, expect_shape
 from causalrff.common.study import limits
@@ -33,7 +33,7 @@ def expand(points: Array, frequencies: Array) -> Array:
     features = np.empty((*points.shape[:-1], 1 + size + 2 * frequencies.shape[1]), points.dtype)
     features[..., 0] = 1
     features[..., 1 : 1 + size] = points / math.sqrt(max(size, 1))
-    np.multiply(waves(points, frequencies), WAVE_AMPLITUDE, out=features[..., 1 + size :])
+    np.multiply(fourier_features(points, frequencies), WAVE_AMPLITUDE, out=features[..., 1 + size :])
     return features
 
 

@@ -1,44 +1,51 @@
-"""Withhold small counts, and enough others that subtraction cannot bring them back."""
+"""Withhold a table's small counts, and enough others that subtraction cannot bring them back."""
 
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from causalrff.common.privacy.cells import is_small
 from causalrff.common.records import Array
-from causalrff.common.results.estimates import Count
-
-
-def is_small(counts: ArrayLike, min_cell: int) -> Array:
-    """Zero describes nobody, so it is shown."""
-    return np.asarray(np.greater(counts, 0) & np.less(counts, min_cell))
 
 
 @dataclass(frozen=True)
 class Shown:
     """A table of counts and its margins, with None for what is withheld."""
 
-    cells: list[list[Count]]
-    row_totals: list[Count]
-    column_totals: list[Count]
-    total: Count
+    cells: list[list[int | None]]
+    row_totals: list[int | None]
+    column_totals: list[int | None]
+    total: int | None
 
     def has_row(self, index: int) -> bool:
+        """Whether the row at this `index` is shown."""
         return None not in self.cells[index]
 
 
-def withhold(counts: ArrayLike, min_cell: int) -> Shown:
-    """A (rows, columns) table. A row's cells go together, so that no cell is alone in a line."""
+def withhold(counts: ArrayLike, min_cell: int, column_totals: ArrayLike | None = None) -> Shown:
+    """What may be shown of a table. A row's cells go together, so that none is alone in a line.
+
+    Args:
+        counts: (rows, columns). A negative count is one that its site withheld.
+        min_cell: The least count that is shown.
+        column_totals: The true totals, where they are known though some counts are not.
+    """
     table = np.rint(counts).astype(int)
-    rows, columns, total = table.sum(axis=1), table.sum(axis=0), int(table.sum())
-    hidden_totals = _hidden_rows(rows[:, None], min_cell, np.zeros(len(rows), bool))
+    unknown = table < 0
+    table[unknown] = 1
+    rows, columns = table.sum(axis=1), np.where(unknown.any(axis=0), -1, table.sum(axis=0))
+    if column_totals is not None:
+        columns = np.rint(column_totals).astype(int)
+    hidden_totals = _hidden_rows(rows[:, None], min_cell, unknown.any(axis=1))
     hidden = _hidden_rows(table, min_cell, hidden_totals)
-    hidden_columns = _hidden_rows(columns[:, None], min_cell, np.zeros(len(columns), bool))
+    hidden_columns = _hidden_rows(columns[:, None], min_cell, columns < 0)
+    total = int(columns.sum())
     return Shown(
         cells=np.where(hidden[:, None], np.array(None), table).tolist(),
         row_totals=np.where(hidden_totals, np.array(None), rows).tolist(),
         column_totals=np.where(hidden_columns, np.array(None), columns).tolist(),
-        total=None if is_small(total, min_cell) else total,
+        total=None if is_small(total, min_cell) or np.any(columns < 0) else total,
     )
 
 

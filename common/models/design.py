@@ -1,0 +1,76 @@
+"""A linear model's columns: features, then terms, then the inputs that are a site's own."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from causalrff.common.kernels.features import Features, Standardiser
+from causalrff.common.kernels.inputs import MISSING, Inputs
+from causalrff.common.kernels.terms import Terms
+from causalrff.common.records import Array, Record
+
+
+@dataclass(frozen=True, eq=False)
+class Design(Record):
+    """A prediction is f(x) + Σ_a (1[arm = a] − p_a)·g_a(x): a baseline, and each arm's effect."""
+
+    inputs: Inputs
+    standardiser: Standardiser
+    features: Features
+    terms: Terms
+    own: Array  # rare inputs: the features see their means, and each part has a column for each
+    arm_shares: Array  # (arms,): p
+
+    @property
+    def parts(self) -> int:
+        return len(self.features.left_out)
+
+    @property
+    def shareable(self) -> int:
+        """How many columns come before the site's own."""
+        return self.features.size + len(self.terms)
+
+    @cached_property
+    def part(self) -> Array:
+        """(columns,): the part that each belongs to."""
+        own = np.repeat(np.arange(self.parts), len(self.own))
+        return np.concatenate([self.features.part, self.terms.table[:, 0], own])
+
+    def values(self, covariates: Array, as_if_known: Array | None = None) -> Array:
+        """`Inputs.values` of `covariates`, with no mark of missing ones flagged `as_if_known`."""
+        inputs, values = self.inputs, self.inputs.values(covariates)
+        if as_if_known is not None:
+            values[:, np.flatnonzero((inputs.code == MISSING) & (as_if_known[inputs.covariate] > 0))] = 0
+        return values
+
+    def smooth_columns(self, values: Array) -> Array:
+        """(rows, features) from the `values` of some rows."""
+        linear = self.standardiser(values)
+        linear[:, np.isin(self.inputs.owner[self.standardiser.columns], self.own)] = 0
+        return self.features(linear)
+
+    def other_columns(self, covariates: Array, values: Array) -> Array:
+        """(rows, terms and own columns), from some rows' `covariates` and their `values`."""
+        own = [values[:, self.own].astype(np.float32)] * self.parts
+        return np.hstack([self.terms.values(self.inputs, covariates, values), *own])
+
+    def columns(self, covariates: Array, as_if_known: Array | None = None) -> Array:
+        """(rows, columns) of `covariates`, before any arm. See `values` for `as_if_known`."""
+        values = self.values(covariates, as_if_known)
+        return np.hstack([self.smooth_columns(values), self.other_columns(covariates, values)])
+
+    def contrasts(self, arm: Array) -> Array:
+        """(rows, parts): what each part is multiplied by, for rows in these `arm`s."""
+        found = np.equal.outer(arm, np.arange(self.parts)) - self.arm_shares[: self.parts]
+        found[:, 0] = 1
+        return np.asarray(found, np.float32)
+
+    def by_arm(self, by_part: Array) -> Array:
+        """(..., arms) predictions, from the (..., parts) sums `by_part`."""
+        return np.asarray(by_part @ self.contrasts(np.arange(len(self.arm_shares))).T)
+
+    def predictions(self, columns: Array, weights: Array) -> Array:
+        """(rows, ..., arms), from (rows, columns) `columns` and (..., columns) `weights`."""
+        parts = [columns @ (weights * (self.part == part)).T for part in range(self.parts)]
+        return self.by_arm(np.stack(parts, axis=-1).astype(np.float64))

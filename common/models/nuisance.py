@@ -1,0 +1,50 @@
+"""Nuisance models: each is a named target, the rows that it learns from, and a likelihood."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from causalrff.common.records import Array
+from causalrff.common.study.cohort import Cohort
+from causalrff.common.study.outcomes import LikelihoodName
+from causalrff.common.study.plan import Study
+
+OUTCOME, PROPENSITY, RECORDED = "outcome", "propensity", "recorded"
+
+
+@dataclass(frozen=True)
+class NuisanceModel:
+    """One function that the scores need. All are tuned, shared, fitted and held out alike.
+
+    Attributes:
+        name: What the scores and the results call it.
+        target: Gives a cohort's (rows,) targets, with NaN for a row that it does not learn from.
+        likelihood: That of the target.
+        parts: 1 if it depends on covariates alone, or else a baseline and each other arm's effect.
+    """
+
+    name: str
+    target: Callable[[Cohort], Array]
+    likelihood: LikelihoodName
+    parts: int
+
+
+def nuisance_models(study: Study, outcomes_missing: bool) -> list[NuisanceModel]:
+    """The models of a `study`, the outcome's first. One more is needed if `outcomes_missing`."""
+    arms = len(study.arms)
+
+    def treatment(cohort: Cohort) -> Array:
+        # At a site with one arm, covariates did not decide the treatment.
+        varies = len(np.unique(cohort.treatment)) == arms
+        return cohort.treatment if varies else np.full(len(cohort.treatment), np.nan)
+
+    def recorded(cohort: Cohort) -> Array:
+        return np.asarray(~np.isnan(cohort.outcome), float)
+
+    models = [NuisanceModel(OUTCOME, lambda c: c.outcome, study.outcome.kind.likelihood, arms)]
+    if study.treatment.probability is None:
+        models.append(NuisanceModel(PROPENSITY, treatment, "bernoulli", 1))
+    if outcomes_missing:
+        models.append(NuisanceModel(RECORDED, recorded, "bernoulli", arms))
+    return models

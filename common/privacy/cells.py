@@ -1,0 +1,79 @@
+"""The cell rules: no sum over a few patients, and three rows behind each weight."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from causalrff.common.records import Array
+
+LEAST_MIN_CELL = 5
+"""Models are fitted as if `min_cell` were at least the default policy's, whatever a policy says.
+So a rehearsal without a policy gives what a real run would."""
+
+ROWS_PER_WEIGHT = 3  # as DataSHIELD's default
+
+# What a site sends in place of a count of its own.
+FEW, ALL_BUT_FEW = -1, -2
+
+
+def is_small(counts: ArrayLike, min_cell: int) -> Array:
+    """Which `counts` are from 1 to `min_cell` − 1. Zero describes nobody."""
+    return np.asarray(np.greater(counts, 0) & np.less(counts, min_cell))
+
+
+def coded(counts: Array, among: ArrayLike, min_cell: int) -> Array:
+    """`counts`, with a code for any that is under `min_cell`, or leaves so few `among` its rows."""
+    rest = np.where(is_small(among - counts, min_cell) & (counts > 0), ALL_BUT_FEW, counts)
+    return np.where(is_small(counts, min_cell), FEW, rest).astype(np.int64)
+
+
+def coarsened(below: Array, rows: int, min_cell: int) -> tuple[Array, int]:
+    """Running counts `below`, and their total of `rows`, such that no difference is small."""
+    if min_cell < 2:
+        return below, rows
+    total = rows // min_cell * min_cell
+    rounded = np.minimum(below // min_cell * min_cell, max(total - min_cell, 0))
+    return np.where(below > rows - min_cell, total, rounded), total
+
+
+def padded(cell: Array, arm: Array, order: Array, min_cell: int) -> Array:
+    """A `cell` of rows, with others of the same `arm` added wherever it has under `min_cell`.
+
+    They are the first in a secret `order`. So two sums that differ by this cell single out nobody.
+    """
+    cell = cell.copy()
+    for value in np.unique(arm[cell]):
+        same = arm == value
+        if (lacking := min_cell - np.sum(cell & same)) > 0:
+            cell[order[(same & ~cell)[order]][:lacking]] = True
+    return cell
+
+
+def weight_budgets(rows: Array) -> Array:
+    """How many weights each site of a total may send gradients for, given their `rows`.
+
+    That many are covered by the site's own rows, or by the rows that are left when any one site
+    takes its own term off the total.
+    """
+    return np.asarray(np.maximum(rows, rows.sum() - rows.max()) // ROWS_PER_WEIGHT)
+
+
+def exposing(counts: Array, kinds: Array, min_cell: int) -> Array:
+    """Which cells would expose a few patients, alone or beside an earlier one that would not.
+
+    Args:
+        counts: (tables, 1 + cells, 1 + cells): how many rows are in each pair of cells, the first
+            being everybody. Each table, such as one arm's, is judged by itself.
+        kinds: (cells,). Only sums of one kind can be subtracted from one another. A negative kind
+            has no complement, and is judged by its size alone.
+        min_cell: The least size of a cell.
+    """
+    rows, both = counts[:, :1, 0], counts[:, 1:, 1:]
+    sizes = np.einsum("tii->ti", both)
+    found = is_small(sizes, min_cell).any(axis=0)
+    found |= is_small(rows - sizes, min_cell).any(axis=0) & (kinds >= 0)
+    differ = sizes[:, :, None] + sizes[:, None, :] - 2 * both
+    close = (is_small(differ, min_cell) | is_small(rows[:, :, None] - differ, min_cell)).any(axis=0)
+    close = np.tril(close & np.equal.outer(kinds, kinds) & (kinds >= 0), -1)
+    for at in np.flatnonzero(close.any(axis=1)):
+        found[at] |= np.any(close[at] & ~found)
+    return np.asarray(found)
