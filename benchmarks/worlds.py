@@ -12,8 +12,7 @@ from causalrff.common.models.likelihoods import sigmoid
 from causalrff.common.records import Array
 from causalrff.common.study.cohort import Cohort
 from causalrff.common.study.plan import Study
-from causalrff.server.pipeline.stages import estimate
-from causalrff.simulation.memory import MemoryFederation
+from causalrff.simulation.memory import run_cohorts
 
 TEST_ROWS = 500
 
@@ -24,7 +23,7 @@ class Sample:
 
     covariates: Array
     treatment: Array
-    outcome: Array
+    outcome: Array  # NaN where it is missing
     control: Array
     treated: Array
 
@@ -42,6 +41,7 @@ class World:
     test: Sample  # new patients of the first site
     covariates: list[dict[str, Any]]  # as a study file declares them
     outcome_type: str = "continuous"
+    clusters: list[Array] | None = None  # for each site, its rows' codes from 0
 
     @property
     def names(self) -> list[str]:
@@ -66,19 +66,20 @@ class World:
             "outcome": {"column": "y", "type": self.outcome_type},
             "covariates": covariates,
         }
-        return Study.model_validate(plan | keys)
+        return Study.model_validate(plan | ({"cluster": "ward"} if self.clusters else {}) | keys)
 
-    def cohorts(self) -> dict[str, Cohort]:
+    def cohorts(self, study: Study | None = None) -> dict[str, Cohort]:
+        """Each site's rows, none excluded for any reason of the `study` (by default, `study()`)."""
+        excluded = (0,) * len((study or self.study()).exclusion_reasons)
+        clusters = self.clusters or [None] * len(self.sites)
         return {
-            name: Cohort(site.covariates, site.treatment, site.outcome, (0, 0))
-            for name, site in zip(self.names, self.sites, strict=True)
+            name: Cohort(site.covariates, site.treatment, site.outcome, excluded, cluster)
+            for name, site, cluster in zip(self.names, self.sites, clusters, strict=True)
         }
 
     def fit(self, confounding: str = "measured", **keys: Any) -> Result:
         study = self.study(confounding, **keys)
-        with threadpool_limits(1):
-            federation = MemoryFederation(study, self.cohorts())
-            return Result(*estimate(study, federation, lambda stage, rounds: None))
+        return Result(*run_cohorts(study, self.cohorts(study)))
 
     def predicted_effects(self, result: Result) -> Array:
         with threadpool_limits(1):
