@@ -2,11 +2,12 @@
 
 import hashlib
 import math
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
 from functools import cache, cached_property
 from itertools import count, takewhile
-from typing import Any, Literal, Self, get_args, get_origin, get_type_hints
+from typing import Any, Literal, Self, TypeVar, get_args, get_origin, get_type_hints
 
 import numpy as np
 from numpy.typing import NDArray
@@ -98,13 +99,18 @@ class Record:
         return cls(**values)
 
 
+RecordT = TypeVar("RecordT", bound=Record)
+
 _Nested = dict[str, tuple[type[Record], Literal["one", "optional", "tuple"]]]
 
 
 def _read_hints(cls: type) -> _Nested:
     """For each field that holds records: their class, and how many it holds."""
     return {
-        name: (kind, "one" if kind is hint else "tuple" if get_origin(hint) is tuple else "optional")
+        name: (
+            kind,
+            "one" if kind is hint else "tuple" if get_origin(hint) is tuple else "optional",
+        )
         for name, hint in get_type_hints(cls).items()
         for kind in (hint, *get_args(hint))
         if isinstance(kind, type) and issubclass(kind, Record)
@@ -112,6 +118,42 @@ def _read_hints(cls: type) -> _Nested:
 
 
 _nested_types: Callable[[type], _Nested] = cache(_read_hints)
+
+
+def pack(record: Record) -> Arrays:
+    """The arrays of a `record`, with each distinct part once, however often it is nested."""
+    places: dict[tuple[type, bytes], int] = {}
+    packed: Arrays = {}
+
+    def visit(each: Record) -> int:
+        if (key := (type(each), each.digest)) not in places:
+            place = places[key] = len(places)
+            packed.update({f"{place}/{name}": array for name, array in each.own_arrays().items()})
+            for name, part in each.parts().items():
+                packed[f"{place}>{name}"] = np.array(visit(part))
+        return places[key]
+
+    visit(record)
+    return packed
+
+
+def unpack(kind: type[RecordT], packed: Arrays) -> RecordT:
+    """The record of this `kind` that `pack` turned into the `packed` arrays."""
+    fields_of: dict[int, list[tuple[str, str, Array]]] = {}
+    for key, array in packed.items():
+        place, mark, name = re.split("([/>])", key, maxsplit=1)
+        fields_of.setdefault(int(place), []).append((mark, name, array))
+
+    @cache
+    def build(cls: type[Record], place: int) -> Any:
+        found = fields_of.get(place, [])
+        parts = {
+            name: build(cls.part_type(name), int(at)) for mark, name, at in found if mark == ">"
+        }
+        return cls.from_arrays({name: array for mark, name, array in found if mark == "/"}, **parts)
+
+    record: RecordT = build(kind, 0)
+    return record
 
 
 def check_finite(arrays: Mapping[str, Array]) -> None:
@@ -153,7 +195,10 @@ def triangle(matrix: Array) -> Array:
 def symmetric(entries: Array) -> Array:
     """The matrix whose `triangle` has these `entries`."""
     size = math.isqrt(2 * entries.shape[-1])
-    matrix, lower = np.empty((*entries.shape[:-1], size, size), entries.dtype), np.tri(size, dtype=bool)
+    matrix, lower = (
+        np.empty((*entries.shape[:-1], size, size), entries.dtype),
+        np.tri(size, dtype=bool),
+    )
     matrix[..., lower] = matrix.swapaxes(-1, -2)[..., lower] = entries
     return matrix
 

@@ -14,9 +14,17 @@ from causalrff.client.site.noise import with_noise
 from causalrff.client.site.policy import Policy, noisy_refusal_reasons
 from causalrff.common.errors import MalformedError
 from causalrff.common.privacy.masks import Masks, receipts
-from causalrff.common.queries.base import AnyQuery, Checked, Masked, ReplyT, RequestT, SummedQuery
+from causalrff.common.queries.base import (
+    AnyQuery,
+    Checked,
+    Masked,
+    ReplyT,
+    RequestT,
+    SummedQuery,
+    Unasked,
+)
 from causalrff.common.queries.keep import KEEP
-from causalrff.common.queries.private.census import COUNT, Counts, Unasked
+from causalrff.common.queries.private.census import COUNT, Counts
 from causalrff.common.queries.private.release import Release
 from causalrff.common.queries.rows import Rows
 from causalrff.common.records import Array, Record, expect

@@ -61,7 +61,9 @@ class Features(Record):
         """(rows, features) in float32, from a `Standardiser`'s `linear` columns."""
         linear = linear.astype(np.float32)
         inputs = linear[:, : len(self.frequencies)]
-        features: Array = np.hstack([linear, fourier_features(inputs, self.frequencies)]) @ self.rotation
+        features: Array = (
+            np.hstack([linear, fourier_features(inputs, self.frequencies)]) @ self.rotation
+        )
         features += self.offset
         return features
 

@@ -82,16 +82,17 @@ class Inputs(Record):
         missing = np.isnan(columns)
         return np.where(self.code >= 0, columns == self.code, missing == (self.code == MISSING))
 
-    def cells(self, covariates: Array) -> Array:
-        """(rows, inputs): whom of `covariates` each input picks out.
+    def cells(self, covariates: Array, values: Array) -> Array:
+        """(rows, inputs): whom each input picks out, of `covariates` with these `values`.
 
         A continuous input picks out those who are not at its median, and they may be few.
         """
         found = self.indicators(covariates)
         for at in self.continuous:
             scale = self.scale_of(at)
-            distance = scale.score(covariates[:, self.covariate[at]]) - scale.score(scale.median)
-            found[:, at] = np.abs(distance) > 0.01  # a tie's own bin is far narrower than this
+            found[:, at] &= (
+                np.abs(values[:, at] - scale.score(scale.median)) > 0.01
+            )  # a tie's own bin is far narrower than this
         return found
 
     def values(self, covariates: Array) -> Array:
@@ -112,6 +113,9 @@ class Inputs(Record):
         outside = np.zeros(len(covariates), bool)
         for at, scale in zip(self.ranked, self.scales, strict=True):
             if len(scale.knots):
-                low, high = min(scale.values[0], scale.knots[0]), max(scale.values[-1], scale.knots[-1])
+                low, high = (
+                    min(scale.values[0], scale.knots[0]),
+                    max(scale.values[-1], scale.knots[-1]),
+                )
                 outside |= (covariates[:, at] < low) | (covariates[:, at] > high)
         return outside

@@ -1,4 +1,4 @@
-"""Covariates as numeric columns, and their pooled scaling."""
+"""Covariates as plain numeric columns, without ranks: for private studies and format 1 models."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -68,6 +68,23 @@ class Scaling(Record):
         values[np.isnan(values)] = 0
         return values
 
+    def are_outside(self, study: Study, covariates: Array) -> Array:
+        """(rows,): which `covariates` pass a bound of the `study`, or lie far off where it has none.
+
+        The scale is at least a standard deviation, and no range was kept.
+        """
+        outside = np.zeros(len(covariates), bool)
+        for column, centre, scale in zip(self.columns(study), self.centre, self.scale, strict=True):
+            if column.kind == "continuous":
+                declared, values = (
+                    study.covariates[column.covariate],
+                    covariates[:, column.position],
+                )
+                low = centre - 3 * scale if declared.min is None else declared.min
+                high = centre + 3 * scale if declared.max is None else declared.max
+                outside |= (values < low) | (values > high)
+        return outside
+
     def check(self, study: Study) -> None:
         # Counted without building the columns, since every request is checked.
         available = sum(max(2, len(covariate.levels)) for covariate in study.covariates.values())
@@ -79,5 +96,5 @@ class Scaling(Record):
         for name in ("outcome_mean", "outcome_sd", "treated_share"):
             expect_shape(name, getattr(self, name))
         expect(np.all(self.scale > 0) and self.outcome_sd > 0, "a scale is not positive")
-        rates = [self.treated_share, *[self.outcome_mean] * (study.outcome.type == "binary")]
+        rates = [self.treated_share, *[self.outcome_mean] * study.outcome.kind.is_risk]
         expect(all(0 < rate < 1 for rate in rates), "a share is out of range")

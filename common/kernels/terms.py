@@ -83,11 +83,16 @@ class Terms(Record):
     @cached_property
     def each(self) -> list[Term]:
         return [
-            Term.of(row[0], [f for at in range(1, TERM_WIDTH, 3) if (f := Factor(*row[at : at + 3])).shape])
+            Term.of(
+                row[0],
+                [f for at in range(1, TERM_WIDTH, 3) if (f := Factor(*row[at : at + 3])).shape],
+            )
             for row in self.table.tolist()
         ]
 
-    def values(self, inputs: Inputs, covariates: Array, values: Array, slopes: bool = True) -> Array:
+    def values(
+        self, inputs: Inputs, covariates: Array, values: Array, slopes: bool = True
+    ) -> Array:
         """(rows, terms), from the arguments of `factor_values`. Without `slopes`, their cells."""
         found = np.ones((len(covariates), len(self)), np.float32, order="F")
         for column, term in zip(found.T, self.each, strict=True):
@@ -104,4 +109,6 @@ class Terms(Record):
             for at, shape, knot in term.factors:
                 known = at < inputs.size and shape <= Shape.SLOPE
                 expect(known and knot < len(inputs.knots_of(at)), "a term is out of range")
-                expect(shape != Shape.SLOPE or inputs.code[at] == VALUE, "an indicator has no slope")
+                expect(
+                    shape != Shape.SLOPE or inputs.code[at] == VALUE, "an indicator has no slope"
+                )

@@ -37,11 +37,18 @@ class Design(Record):
         own = np.repeat(np.arange(self.parts), len(self.own))
         return np.concatenate([self.features.part, self.terms.table[:, 0], own])
 
+    @property
+    def own_variances(self) -> Array:
+        """The prior variance of each own column: that of a shared input's slope."""
+        return np.repeat(self.features.slope_variance, len(self.own))
+
     def values(self, covariates: Array, as_if_known: Array | None = None) -> Array:
         """`Inputs.values` of `covariates`, with no mark of missing ones flagged `as_if_known`."""
         inputs, values = self.inputs, self.inputs.values(covariates)
         if as_if_known is not None:
-            values[:, np.flatnonzero((inputs.code == MISSING) & (as_if_known[inputs.covariate] > 0))] = 0
+            values[
+                :, np.flatnonzero((inputs.code == MISSING) & (as_if_known[inputs.covariate] > 0))
+            ] = 0
         return values
 
     def smooth_columns(self, values: Array) -> Array:

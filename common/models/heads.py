@@ -6,27 +6,20 @@ import numpy as np
 
 from causalrff.common.kernels.scaling import Scaling
 from causalrff.common.kernels.spectra import fourier_features
-from causalrff.common.models.likelihoods import Loss, outcome_loss
+from causalrff.common.models.likelihoods import BernoulliLikelihood, Likelihood, likelihood
 from causalrff.common.records import Array, Record, expect, expect_shape
 from causalrff.common.study.plan import Study
 
-LEARNED_FREQUENCIES = 12  # for the baseline, and as many for the effect
-FOLDS = 5
-DRAWS = 32
 
-# A head's weights have one column for each of these fits, which share their rounds.
-FULL = 0
-PLAIN_FOLDS = slice(1, 1 + FOLDS)
-LOOSE_FOLDS = slice(1 + FOLDS, 1 + 2 * FOLDS)
-DRAW_COLUMNS = slice(1 + 2 * FOLDS, 1 + 2 * FOLDS + DRAWS)
-OUTCOME_COLUMNS = DRAW_COLUMNS.stop
-PROPENSITY_COLUMNS = PLAIN_FOLDS.stop
+def scaled_likelihood(study: Study, scaling: Scaling) -> Likelihood:
+    """That of the `study`'s outcome, under a `scaling`."""
+    name = study.outcome.kind.likelihood
+    return likelihood(name, float(scaling.outcome_mean), float(scaling.outcome_sd))
 
 
-def directions(study: Study, inputs: int) -> int:
-    """How many principal directions a part keeps: always enough for every linear term."""
-    frequencies = study.model.frequencies
-    return min(inputs + 2 * frequencies, max(inputs + 100, min(400, 200 * frequencies // 256)))
+def treatment_likelihood(scaling: Scaling) -> Likelihood:
+    """That of the treatment, under a `scaling`."""
+    return BernoulliLikelihood(float(scaling.treated_share))
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,12 +43,6 @@ class Head(Record):
         features += self.offset
         return features
 
-    def design(self, features: Array, contrast: Array) -> Array:
-        """Ψ: the features, with the effect's multiplied by each row's v."""
-        design = features.copy()
-        design[:, int(self.baseline_size) :] *= contrast[:, None].astype(features.dtype)
-        return design
-
     def arm_scores(self, features: Array, weights: Array, share: float) -> tuple[Array, Array]:
         """(rows, columns) scores under control and under treatment, from (columns, features)."""
         split = int(self.baseline_size)
@@ -63,11 +50,10 @@ class Head(Record):
         effect = features[:, split:] @ weights[:, split:].T
         return baseline - share * effect, baseline + (1 - share) * effect
 
-    def check(self, study: Study, inputs: int, parts: int) -> None:
-        """The plan sets the largest sizes. A private run's heads are smaller."""
-        allowed = range(study.model.frequencies + 2 * LEARNED_FREQUENCIES + 1)
-        expect_shape("frequencies", self.frequencies, inputs, allowed)
-        part = min(max(self.offset.size // parts, 1), 1 + directions(study, inputs))
+    def check(self, inputs: int, parts: int) -> None:
+        """Raise `MalformedError` unless it has so many `inputs` and `parts`."""
+        expect_shape("frequencies", self.frequencies, inputs, range(2**13))
+        part = max(self.offset.size // parts, 1)
         raw = inputs + 2 * self.frequencies.shape[1]
         expect_shape("rotation", self.rotation, raw, parts * part)
         expect_shape("offset", self.offset, parts * part)
@@ -84,19 +70,12 @@ class Heads(Record):
     outcome: Head
     propensity: Head | None
 
-    def outcome_loss(self, study: Study) -> Loss:
-        return outcome_loss(study, self.scaling, float(self.outcome.noise))
-
     def check(self, study: Study) -> None:
+        """Raise `MalformedError` unless they fit the `study`."""
         self.scaling.check(study)
-        self.outcome.check(study, self.scaling.size, parts=2)
-        expect((self.propensity is not None) == (head_count(study) == 2), "the heads are wrong")
+        self.outcome.check(self.scaling.size, parts=2)
+        expect(
+            (self.propensity is None) == bool(study.treatment.probability), "the heads are wrong"
+        )
         if self.propensity is not None:
-            self.propensity.check(study, self.scaling.size, parts=1)
-
-    def each(self) -> list[Head]:
-        return [self.outcome] if self.propensity is None else [self.outcome, self.propensity]
-
-
-def head_count(study: Study) -> int:
-    return 2 if study.treatment.probability is None else 1
+            self.propensity.check(self.scaling.size, parts=1)

@@ -45,6 +45,14 @@ class Quadratic:
         precision[np.ix_(at, at)], shift[at] = self.precision, self.shift
         return Quadratic(precision, shift, self.squares)
 
+    def marginal(self, first: int) -> "Quadratic":
+        """The loss in the later weights, with so many `first` ones at their best."""
+        both = np.column_stack([self.precision[:first, first:], self.shift[:first]])
+        solved = solve_triangular(_root(self.precision[:first, :first]), both, lower=True)
+        explained = solved.T @ solved
+        precision = self.precision[first:, first:] - explained[:-1, :-1]
+        return Quadratic(precision, self.shift[first:] - explained[-1, :-1])
+
     def minimum(self) -> Array:
         """The weights with the least loss."""
         return np.asarray(cho_solve((_root(self.precision), True), self.shift, check_finite=False))
@@ -102,7 +110,9 @@ class Departures:
         both = np.column_stack([self._coupling[:, at], self._sd * loss.shift[self._free]])
         solved = solve_triangular(self._root, both, lower=True, check_finite=False)
         explained = solved.T @ solved
-        precision = (loss.precision[np.ix_(at, at)] - explained[:-1, :-1]) * np.outer(loading, loading)
+        precision = (loss.precision[np.ix_(at, at)] - explained[:-1, :-1]) * np.outer(
+            loading, loading
+        )
         shift = (loss.shift[at] - explained[-1, :-1]) * loading
         return Quadratic(precision, shift, loss.squares - explained[-1, -1])
 
@@ -142,7 +152,9 @@ def held_out_shifts(
         if size <= design.shape[1]:
             moved = own @ np.linalg.solve(np.eye(size) - weighted @ own, pulls[at][:, :, None])
         else:
-            moved = np.linalg.solve(np.eye(design.shape[1]) - own @ weighted, own @ pulls[at][:, :, None])
+            moved = np.linalg.solve(
+                np.eye(design.shape[1]) - own @ weighted, own @ pulls[at][:, :, None]
+            )
         shifts[at] = -moved.swapaxes(1, 2)
     return shifts
 

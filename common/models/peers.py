@@ -61,7 +61,9 @@ def peer_groups(observed: Observations) -> Array:
     for site in range(len(mean) - 1):
         evidence = _pair_evidence(mean[site], share[site], mean[site + 1 :], share[site + 1 :])
         distances.append(1 - softmax(_LOG_PRIOR + evidence, axis=1) @ CORRELATIONS)
-    labels = fcluster(linkage(np.concatenate(distances), "average"), 1 - PEER_CORRELATION, "distance")
+    labels = fcluster(
+        linkage(np.concatenate(distances), "average"), 1 - PEER_CORRELATION, "distance"
+    )
     _, first, inverse = np.unique(labels, return_index=True, return_inverse=True)
     return np.argsort(np.argsort(first))[inverse]
 
@@ -82,7 +84,9 @@ def group_correlations(observed: Observations, groups: Array) -> tuple[Array, fl
         members = observed.take(groups == group)
         within.append(members.correlation() if len(members.shift) > 1 else 1.0)
         pooled.append(members.of_common_part(within[-1])[0])
-    together = Observations(*(np.array([vars(each)[key] for each in pooled]) for key in vars(observed)))
+    together = Observations(
+        *(np.array([vars(each)[key] for each in pooled]) for key in vars(observed))
+    )
     return np.array(within), together.correlation() if len(pooled) > 1 else 0.0
 
 

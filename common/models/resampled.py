@@ -1,61 +1,48 @@
-"""Each patient's outcome under both arms, from a fitted model's arrays."""
+"""A model whose intervals come from resampled fits: a private study's, or one of format 1."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from causalrff.common.models.heads import DRAWS, Heads
+from causalrff.common.models.heads import Heads, scaled_likelihood, treatment_likelihood
 from causalrff.common.models.latent.effects import Sampler, arm_outcomes
-from causalrff.common.models.latent.network import REFITS, Network
-from causalrff.common.models.likelihoods import treatment_loss
+from causalrff.common.models.latent.network import Network
+from causalrff.common.models.prediction import Prediction
 from causalrff.common.records import Array, Record, expect, expect_shape
 from causalrff.common.study.plan import Study
-
-# Half an interval, in standard deviations of the resampled fits. Both are above 1.96 because the
-# fits are few, and because they do not see all of the bias of shrinkage. The latent model's short
-# refits spread only about five sixths as far as its estimates do from study to study.
-HEAD_INTERVAL = 2.4
-LATENT_INTERVAL = 2.7
-
-
-@dataclass(frozen=True, eq=False)
-class Prediction:
-    effect: Array
-    effect_low: Array
-    effect_high: Array
-    outcome_control: Array
-    outcome_treated: Array
 
 
 @dataclass(frozen=True, eq=False)
 class LatentWeights(Record):
     network: Network
     levels: Array  # (sites,), taken off each site's outcomes
-    weights: Array  # (sites, 1 + REFITS, size)
+    weights: Array  # (sites, 1 + refits, size)
 
 
 @dataclass(frozen=True, eq=False)
-class Fitted(Record):
+class ResampledModel(Record):
     """Every site's weights. Of each table's columns, the first is the fit; the rest resample it."""
 
     heads: Heads
     treated_share: Array  # (sites,)
-    outcome: Array  # (sites, 1 + DRAWS, features)
+    outcome: Array  # (sites, 1 + draws, features)
     propensity: Array  # (sites, features), or (sites, 0) in a trial
+    width: Array  # (): half an interval, in standard deviations of the resampled fits
     latent: LatentWeights | None
 
-    def of_site(self, site: int) -> "Fitted":
+    def of_site(self, site: int) -> "ResampledModel":
         one, latent = slice(site, site + 1), self.latent
         if latent is not None:
             latent = LatentWeights(latent.network, latent.levels[one], latent.weights[one])
         shares, outcome = self.treated_share[one], self.outcome[one]
-        return Fitted(self.heads, shares, outcome, self.propensity[one], latent)
+        return ResampledModel(self.heads, shares, outcome, self.propensity[one], self.width, latent)
 
     def check(self, study: Study, sites: int) -> None:
         heads = self.heads
         heads.check(study)
+        expect_shape("width", self.width)
         expect_shape("treated_share", self.treated_share, sites)
-        expect_shape("outcome", self.outcome, sites, 1 + DRAWS, heads.outcome.size)
+        expect_shape("outcome", self.outcome, sites, range(3, 2**12), heads.outcome.size)
         size = heads.propensity.size if heads.propensity else 0
         expect_shape("propensity", self.propensity, sites, size)
         if self.latent is not None:
@@ -63,22 +50,22 @@ class Fitted(Record):
             network.check(study)
             expect(study.confounding == "latent", "the study has no latent model")
             expect_shape("levels", self.latent.levels, sites)
-            expect_shape("weights", self.latent.weights, sites, 1 + REFITS, network.size)
+            expect_shape("weights", self.latent.weights, sites, range(3, 2**12), network.size)
 
     def predict(self, study: Study, covariates: Array, site: int) -> Prediction:
         inputs = self.heads.scaling.inputs(study, covariates)
         head, share = self.heads.outcome, float(self.treated_share[site])
         scores = head.arm_scores(head.features(inputs), self.outcome[site], share)
-        outcomes, width = self.heads.outcome_loss(study).mean(np.stack(scores)), HEAD_INTERVAL
+        outcomes = scaled_likelihood(study, self.heads.scaling).mean(np.stack(scores))
         if self.latent is not None:
             cases = self._cases(study, inputs, outcomes[:, :, 0], site)
             outcomes = _latent_outcomes(study, self.latent, site, covariates, cases, share)
-            width = LATENT_INTERVAL
         effects = outcomes[1] - outcomes[0]
-        margin = width * effects[:, 1:].std(axis=1, ddof=1)
-        bound = 1 if study.outcome.type == "binary" else np.inf
+        margin = self.width * effects[:, 1:].std(axis=1, ddof=1)
+        bound = study.outcome.kind.largest_effect
         low, high = np.clip([effects[:, 0] - margin, effects[:, 0] + margin], -bound, bound)
-        return Prediction(effects[:, 0], low, high, *outcomes[:, :, 0])
+        outside = self.heads.scaling.are_outside(study, covariates)
+        return Prediction(effects[:, 0], low, high, *outcomes[:, :, 0], outside)
 
     def _cases(self, study: Study, inputs: Array, means: Array, site: int) -> list[Array]:
         """The (treatment, outcome, probability) rows that sum over p(w | x)·p(y | x, w)."""
@@ -87,12 +74,12 @@ class Fitted(Record):
             treated = np.full(len(inputs), study.treatment.probability)
         elif 0 < self.treated_share[site] < 1:
             scores = propensity.features(inputs) @ self.propensity[site]
-            treated = treatment_loss(scaling).mean(scores)
+            treated = treatment_likelihood(scaling).mean(scores)
         else:
             treated = np.full(len(inputs), self.treated_share[site])
         cases = []
         for arm, (mean, chance) in enumerate(zip(means, (1 - treated, treated), strict=True)):
-            if study.outcome.type == "binary":
+            if study.outcome.kind.is_risk:
                 nodes = [(0.0, 1 - mean), (1.0, mean)]
             else:
                 # Three-point Gauss–Hermite quadrature.

@@ -19,6 +19,7 @@ class TermSearch:
         inputs: All the inputs.
         usable: (inputs,): those that a term may have.
         covariates: (rows, covariates).
+        values: Their `Inputs.values`.
         contrasts: (rows, parts): what each part's terms are multiplied by.
         weights: (rows,): the loss's curvature.
         residuals: (rows,): the responses less the model's predictions.
@@ -29,20 +30,25 @@ class TermSearch:
         inputs: Inputs,
         usable: Array,
         covariates: Array,
+        values: Array,
         contrasts: Array,
         weights: Array,
         residuals: Array,
     ) -> None:
         self._inputs, self._usable, self._covariates = inputs, np.flatnonzero(usable), covariates
         self._contrasts, self._weights, self._residuals = contrasts, weights, residuals
-        self._values = inputs.values(covariates)
+        self._values = np.asfortranarray(values)
         self._slopes = np.ascontiguousarray(self._values[:, self._usable])
         self._continuous = inputs.code[self._usable] == VALUE
         self._stride = 2 + max(len(inputs.knots_of(at)) for at in self._usable)
         # Bin 0 is for a missing value, and bin k + 1 for those from knot k − 1 up to knot k.
         self._bins = np.empty(self._slopes.shape, np.intp)
         for place, at in enumerate(self._usable):
-            column = covariates[:, inputs.covariate[at]] if self._continuous[place] else self._values[:, at]
+            column = (
+                covariates[:, inputs.covariate[at]]
+                if self._continuous[place]
+                else self._values[:, at]
+            )
             found = 1 + np.searchsorted(inputs.knots_of(at), column, "right")
             self._bins[:, place] = place * self._stride + np.where(np.isnan(column), 0, found)
 
@@ -76,7 +82,10 @@ class TermSearch:
             yield scores[place, knot], parent.with_factor(factor)
         pull = (column * self._weights * self._residuals) @ self._slopes
         slopes = pull**2 / (column**2 * self._weights @ self._slopes**2 + 1e-9) * self._continuous
-        yield slopes.max(), parent.with_factor(Factor(int(self._usable[slopes.argmax()]), Shape.SLOPE))
+        yield (
+            slopes.max(),
+            parent.with_factor(Factor(int(self._usable[slopes.argmax()]), Shape.SLOPE)),
+        )
 
     def _moves(self, term: Term, weight: float) -> Iterator[tuple[float, Term]]:
         """The term with one step moved to where it fits best, and how much better that is."""
@@ -93,7 +102,10 @@ class TermSearch:
         middles = np.maximum(np.sort(bins, axis=0)[len(bins) // 2] - 1 - self._continuous, 0)
         middles = np.where(self._continuous, middles, 0)
         above = bins > middles + 1
-        forms = {Shape.ABOVE: above - above.mean(axis=0), Shape.SLOPE: self._slopes * self._continuous}
+        forms = {
+            Shape.ABOVE: above - above.mean(axis=0),
+            Shape.SLOPE: self._slopes * self._continuous,
+        }
         pull, curvature = column * self._weights * self._residuals, column**2 * self._weights
         for first, second in ((Shape.ABOVE,) * 2, (Shape.ABOVE, Shape.SLOPE), (Shape.SLOPE,) * 2):
             left, right = forms[first], forms[second]
@@ -102,7 +114,11 @@ class TermSearch:
                 scores = np.tril(scores, -int(first == Shape.ABOVE))
             for best in np.argsort(-scores, axis=None, kind="stable")[:_PAIRS]:
                 factors = [
-                    Factor(int(self._usable[place]), shape, int(middles[place]) * (shape == Shape.ABOVE))
+                    Factor(
+                        int(self._usable[place]),
+                        shape,
+                        int(middles[place]) * (shape == Shape.ABOVE),
+                    )
                     for place, shape in zip(divmod(best, len(scores)), (first, second), strict=True)
                 ]
                 yield scores.flat[best], self._polished(root.part, factors)
@@ -123,7 +139,11 @@ class TermSearch:
         return np.asarray(self._step_scores(self.column(parent), residuals, [place])[0][0])
 
     def _step_scores(
-        self, parent: Array, residuals: Array, places: list[int] | None = None, straighten: bool = False
+        self,
+        parent: Array,
+        residuals: Array,
+        places: list[int] | None = None,
+        straighten: bool = False,
     ) -> tuple[Array, Array]:
         """(inputs, knots) twice: the z² of a step within the parent, and its better side.
 
@@ -145,9 +165,15 @@ class TermSearch:
         variance = size * (1 - share)
         if straighten:
             slopes = self._slopes[rows] - curvature @ self._slopes[rows] / (curvature.sum() + 1e-9)
-            along = above(curvature[:, None] * slopes)[0] ** 2 / (curvature @ slopes**2 + 1e-9)[:, None]
-            variance = np.where(self._continuous[:, None], np.maximum(variance - along, variance / 4), variance)
-        scores = np.where(variance > 1e-6 * whole, (pull - share * all_pull) ** 2 / (variance + 1e-9), 0)
+            along = (
+                above(curvature[:, None] * slopes)[0] ** 2 / (curvature @ slopes**2 + 1e-9)[:, None]
+            )
+            variance = np.where(
+                self._continuous[:, None], np.maximum(variance - along, variance / 4), variance
+            )
+        scores = np.where(
+            variance > 1e-6 * whole, (pull - share * all_pull) ** 2 / (variance + 1e-9), 0
+        )
         upper = pull**2 * (whole - size) >= (all_pull - pull) ** 2 * size
         return scores, np.where(upper | straighten, Shape.ABOVE, Shape.BELOW)
 

@@ -38,7 +38,12 @@ class Scales:
 
 
 def revised_scales(
-    losses: list[Quadratic], features: Features, terms: Array, scales: Scales, rows: float, steps: int
+    losses: list[Quadratic],
+    features: Features,
+    terms: Array,
+    scales: Scales,
+    rows: float,
+    steps: int,
 ) -> Scales:
     """Scales with more evidence, by MacKay's (1992) updates.
 
@@ -73,6 +78,16 @@ def revised_scales(
     return scales
 
 
+def learned_variances(loss: Quadratic, usual: Array) -> Array:
+    """Each weight's own prior variance, given a `loss`. The `usual` ones count as much as the data."""
+    variances = usual
+    for _ in range(5):
+        posterior = (loss + Quadratic.prior(variances)).posterior()
+        learned = 1 - np.diag(posterior.covariance) / variances
+        variances = (posterior.mean**2 + usual) / (learned + 1)
+    return variances
+
+
 def select_terms(losses: list[Quadratic], scales: Scales, variances: Array, prices: Array) -> Array:
     """Each candidate's prior variance, or 0 to leave it out (Tipping and Faul, 2003).
 
@@ -85,7 +100,9 @@ def select_terms(losses: list[Quadratic], scales: Scales, variances: Array, pric
     count, left = len(variances), []
     for loss in losses:
         shared = len(loss.shift) - count
-        smooth = Departures(loss * (1 / scales.noise), np.append(scales.features[:shared], np.zeros(count)))
+        smooth = Departures(
+            loss * (1 / scales.noise), np.append(scales.features[:shared], np.zeros(count))
+        )
         left.append(smooth.integrated(shared + np.arange(count), np.ones(count)))
     precision, shift = np.array([q.precision for q in left]), np.array([q.shift for q in left])
     variances = variances.copy()

@@ -57,23 +57,24 @@ def weight_budgets(rows: Array) -> Array:
     return np.asarray(np.maximum(rows, rows.sum() - rows.max()) // ROWS_PER_WEIGHT)
 
 
-def exposing(counts: Array, kinds: Array, min_cell: int) -> Array:
-    """Which cells would expose a few patients, alone or beside an earlier one that would not.
+def exposing(sizes: Array, overlaps: Array, kinds: Array, min_cell: int) -> Array:
+    """Which judged cells would expose a few patients, alone or beside an earlier cell.
 
     Args:
-        counts: (tables, 1 + cells, 1 + cells): how many rows are in each pair of cells, the first
-            being everybody. Each table, such as one arm's, is judged by itself.
+        sizes: (tables, 1 + cells): the rows in each cell, after all the rows. Each table, such as
+            one arm's, is judged by itself.
+        overlaps: (tables, judged, cells): the rows that the last cells share with each cell.
         kinds: (cells,). Only sums of one kind can be subtracted from one another. A negative kind
             has no complement, and is judged by its size alone.
         min_cell: The least size of a cell.
     """
-    rows, both = counts[:, :1, 0], counts[:, 1:, 1:]
-    sizes = np.einsum("tii->ti", both)
-    found = is_small(sizes, min_cell).any(axis=0)
-    found |= is_small(rows - sizes, min_cell).any(axis=0) & (kinds >= 0)
-    differ = sizes[:, :, None] + sizes[:, None, :] - 2 * both
+    first = len(kinds) - overlaps.shape[1]
+    rows, every, judged = sizes[:, :1], sizes[:, 1:], sizes[:, 1 + first :]
+    found = is_small(every, min_cell).any(axis=0)
+    found |= is_small(rows - every, min_cell).any(axis=0) & (kinds >= 0)
+    differ = judged[:, :, None] + every[:, None, :] - 2 * overlaps
     close = (is_small(differ, min_cell) | is_small(rows[:, :, None] - differ, min_cell)).any(axis=0)
-    close = np.tril(close & np.equal.outer(kinds, kinds) & (kinds >= 0), -1)
+    close = np.tril(close & np.equal.outer(kinds[first:], kinds) & (kinds >= 0), first - 1)
     for at in np.flatnonzero(close.any(axis=1)):
-        found[at] |= np.any(close[at] & ~found)
-    return np.asarray(found)
+        found[first + at] |= np.any(close[at] & ~found)
+    return np.asarray(found[first:])

@@ -46,7 +46,9 @@ class Masks:
         if other not in self._secrets:
             shared = self._key.exchange(X25519PublicKey.from_public_bytes(self._public_keys[other]))
             pair = b"".join(self._public_keys[at] for at in sorted((self._place, other)))
-            self._secrets[other] = HKDF(SHA256(), 32, None, b"causalrff masks" + pair).derive(shared)
+            self._secrets[other] = HKDF(SHA256(), 32, None, b"causalrff masks" + pair).derive(
+                shared
+            )
         return self._secrets[other]
 
 
@@ -54,7 +56,9 @@ def neighbours(place: int, members: Members) -> list[int]:
     """Whom the site at `place` masks with: the nearest ⌈log₂ m⌉ each way round the m `members`."""
     at, size = members.index(place), len(members)
     distance = (size - 1).bit_length()
-    return sorted({members[(at + step) % size] for step in range(-distance, distance + 1)} - {place})
+    return sorted(
+        {members[(at + step) % size] for step in range(-distance, distance + 1)} - {place}
+    )
 
 
 def receipts(total: Array, masked: Sequence[Array]) -> Array:

@@ -87,6 +87,11 @@ AnyQuery = Query[Any, Any]
 
 
 @dataclass(frozen=True, eq=False)
+class Unasked(Record):
+    """A request, or a reply, that holds nothing."""
+
+
+@dataclass(frozen=True, eq=False)
 class Masked(Record):
     """What leaves a site in answer to a `SummedQuery`."""
 
@@ -102,7 +107,11 @@ class Witness(Protocol):
         """Raise `MalformedError` if this run has had anything but `digest` under this `name`."""
 
     def confirm(
-        self, query: SummedQuery[RequestT, ReplyT], request: RequestT, total: ReplyT, receipts: Array
+        self,
+        query: SummedQuery[RequestT, ReplyT],
+        request: RequestT,
+        total: ReplyT,
+        receipts: Array,
     ) -> None:
         """Raise `MalformedError` unless `receipts` prove this the true `total` for the request."""
 
@@ -118,4 +127,7 @@ class Checked(Record):
         return hash(self.digest)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Checked) and (type(other), other.digest) == (type(self), self.digest)
+        return isinstance(other, Checked) and (type(other), other.digest) == (
+            type(self),
+            self.digest,
+        )

@@ -1,89 +1,139 @@
-"""Describe: the counts and moments that scaling and the baseline table need."""
+"""Describe: the inputs' pooled means and covariance, from which the kernels take their scale."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from causalrff.common.kernels.scaling import encode, encoded_columns
-from causalrff.common.queries.base import Query
-from causalrff.common.queries.rows import Rows
-from causalrff.common.records import Array, Record, Shapes, expect
+from causalrff.common.kernels.features import Standardiser
+from causalrff.common.models.likelihoods import Likelihood, likelihood
+from causalrff.common.models.nuisance import OUTCOME, PROPENSITY, RECORDED, NuisanceModel
+from causalrff.common.queries.base import Checked, SummedQuery, Witness
+from causalrff.common.queries.cells import Clearance
+from causalrff.common.queries.lending import budgets, prepared
+from causalrff.common.queries.ranks import Layout
+from causalrff.common.queries.rows import LENDING_CHUNKS, Rows
+from causalrff.common.records import (
+    Array,
+    Record,
+    Shapes,
+    expect,
+    expect_shape,
+    symmetric,
+    triangle,
+    triangle_size,
+)
 from causalrff.common.study.plan import Study
 
 
 @dataclass(frozen=True, eq=False)
-class DescribeRequest(Record):
-    """The plan says it all."""
+class SharedInputs(Checked):
+    """The whole study's vote on the inputs. A run has only one."""
+
+    clearance: Clearance
+
+    @cached_property
+    def columns(self) -> Array:
+        """Which columns of `Inputs.values` are not rare."""
+        return np.flatnonzero(~self.clearance.rare_inputs[self.clearance.layout.inputs.owner])
+
+    def check(self, site: Witness) -> None:
+        request = self.clearance.request
+        whole = request.members == request.layout.roster.everybody and not len(request.new.model)
+        expect(whole, "the vote is not the whole study's")
+        site.commit("shared inputs", self.digest)
 
 
 @dataclass(frozen=True, eq=False)
 class Moments(Record):
-    """By arm, control first. The columns are the encoded covariates, and then the outcome."""
-
-    counts: Array  # (2,)
-    means: Array  # (2, columns), of the values that are present
-    products: Array  # (2, columns, columns), summed about those means; a gap adds nothing
-    outcome_powers: Array  # (2, 2): summed third and fourth powers about the mean
-    excluded: Array  # (reasons,)
-    min_cell: Array  # ()
+    products: Array  # the triangle of summed products of a 1 and the shared columns
 
 
-class Describe(Query[DescribeRequest, Moments]):
+class DescribeQuery(SummedQuery[SharedInputs, Moments]):
     name = "describe"
     sends = (
-        "For each arm: the number of patients, and the means and summed cross-products of the "
-        "covariates, their gaps and the outcome, with the outcome's summed third and fourth "
-        "powers. Also how many rows were left out for each reason, and the policy's min_cell."
+        "Sums and summed cross-products of the covariates, as ranks and with extreme values pulled "
+        "in. Rare levels, the outcome and the arm are left out."
     )
     max_rounds = 1
-    request = DescribeRequest
+    request = SharedInputs
     reply = Moments
 
-    def check_request(self, study: Study, request: DescribeRequest) -> None:
-        """It has no arrays to check."""
+    def reply_shapes(self, study: Study, request: SharedInputs) -> Shapes:
+        return {"products": (triangle_size(1 + len(request.columns)),)}
 
-    def reply_shapes(self, study: Study, request: DescribeRequest) -> Shapes:
-        size = len(encoded_columns(study)) + 1
-        return {
-            "counts": (2,),
-            "means": (2, size),
-            "products": (2, size, size),
-            "outcome_powers": (2, 2),
-            "excluded": (len(study.exclusion_reasons),),
-            "min_cell": (),
-        }
+    def compute(self, rows: Rows, request: SharedInputs) -> Moments:
+        layout, roster = request.clearance.layout, request.clearance.layout.roster
 
-    def check_reply(self, study: Study, request: DescribeRequest, reply: Moments) -> None:
-        super().check_reply(study, request, reply)
-        for counts in (reply.counts, reply.excluded, reply.min_cell):
-            expect(counts.dtype.kind == "i" and np.all(counts >= 0), "a count is not a count")
-        expect(np.all(np.einsum("aii->ai", reply.products) >= 0), "a sum of squares is negative")
+        def work(index: int) -> tuple[Array, ...]:
+            values = prepared(rows, layout, index).values[:, request.columns]
+            affine = np.column_stack([np.ones(len(values)), values])
+            return (affine.T @ affine,)
 
-    def compute(self, rows: Rows, request: DescribeRequest) -> Moments:
-        columns = encoded_columns(rows.study)
-
-        def arms(index: int) -> list[Array]:
-            chunk = rows.chunk(index)
-            values = np.column_stack([encode(columns, chunk.covariates), chunk.outcome])
-            return [values[chunk.treatment == arm] for arm in (0, 1)]
-
-        def sums(index: int) -> tuple[Array, Array]:
-            both = arms(index)
-            present = np.array([np.sum(~np.isnan(values), axis=0) for values in both])
-            return np.array([np.nansum(values, axis=0) for values in both]), present
-
-        # Two passes, because raw sums of squares lose the variance of a column with a large offset.
-        def spreads(index: int) -> tuple[Array, Array]:
-            both = [np.nan_to_num(v - mean) for v, mean in zip(arms(index), means, strict=True)]
-            powers = [[np.sum(v[:, -1] ** 3), np.sum(v[:, -1] ** 4)] for v in both]
-            return np.array([v.T @ v for v in both]), np.array(powers)
-
-        totals, present = rows.total(sums)
-        means = totals / np.maximum(present, 1)
-        products, powers = rows.total(spreads)
-        counts = np.array([rows.count - rows.treated, rows.treated])
-        excluded = np.array(rows.cohort.excluded, np.int64)
-        return Moments(counts, means, products, powers, excluded, np.array(rows.min_cell))
+        speaks = not roster.silent(roster.everybody, roster.min_cell)[rows.place]
+        return Moments(triangle(rows.total(work, LENDING_CHUNKS)[0] * _sent(request) * speaks))
 
 
-DESCRIBE = Describe()
+def _sent(shared: SharedInputs) -> Array:
+    """Which products leave. With more columns than the rows cover, they could give back the rows."""
+    roster, place = shared.clearance.layout.roster, np.arange(1 + len(shared.columns))
+    covered = place <= budgets(roster, roster.everybody, RECORDED).min()
+    return np.asarray(
+        np.outer(covered, covered) | (np.outer(place, place) == 0) | np.eye(len(place), dtype=bool)
+    )
+
+
+DESCRIBE = DescribeQuery()
+
+
+@dataclass(frozen=True, eq=False)
+class Basis(Checked):
+    """What standardises the shared inputs and each model's target."""
+
+    shared: SharedInputs
+    moments: Moments  # the total
+    event_rate: Array  # (), if the outcome is a risk
+
+    @property
+    def layout(self) -> Layout:
+        return self.shared.clearance.layout
+
+    @cached_property
+    def _mean_and_covariance(self) -> tuple[Array, Array]:
+        products = symmetric(self.moments.products)
+        products = products / max(products[0, 0], 1)
+        mean = products[0, 1:]
+        covariance = (products[1:, 1:] - np.outer(mean, mean)) * _sent(self.shared)[1:, 1:]
+        return mean, covariance
+
+    @cached_property
+    def standardiser(self) -> Standardiser:
+        mean, covariance = self._mean_and_covariance
+        inputs, columns = self.layout.inputs, self.shared.columns
+        kept = columns[columns < inputs.size]
+        scale = np.sqrt(max(np.diag(covariance)[: len(kept)].sum(), 1e-3))
+        return Standardiser(
+            columns, np.searchsorted(kept, inputs.owner[columns]), mean, np.array(scale)
+        )
+
+    @property
+    def covariance(self) -> Array:
+        """That of the standardiser's linear columns."""
+        return np.asarray(self._mean_and_covariance[1] / self.standardiser.scale**2)
+
+    def likelihood(self, model: NuisanceModel) -> Likelihood:
+        """That of a `model`, centred on the study's mean target."""
+        roster, scale = self.layout.roster, self.layout.outcome_scale
+        if scale and model.name == OUTCOME:
+            return likelihood(model.likelihood, float(scale.mean), float(scale.sd))
+        means = {OUTCOME: self.event_rate, PROPENSITY: roster.arm_shares[-1]}
+        mean, least = (
+            means.get(model.name, roster.recorded.sum() / roster.rows.sum()),
+            0.5 / roster.rows.sum(),
+        )
+        return likelihood(model.likelihood, float(np.clip(mean, least, 1 - least)), 1.0)
+
+    def check(self, site: Witness) -> None:
+        expect_shape("products", self.moments.products, triangle_size(1 + len(self.shared.columns)))
+        expect_shape("event_rate", self.event_rate)
+        site.commit("basis", self.digest)

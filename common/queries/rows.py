@@ -15,6 +15,9 @@ from causalrff.common.study.plan import Study
 
 CHUNK_ROWS = 2048  # a chunk's features, about 3 MB, stay in the processor's cache
 DEFAULT_CACHE_BYTES = 1 << 30
+# A site lends from at most 262,144 rows, whose features fit the cache. More would hardly sharpen a
+# few hundred shared weights. Its own models, and every score, use all of its rows.
+LENDING_CHUNKS = 128
 
 T = TypeVar("T")
 
@@ -75,13 +78,17 @@ class Rows:
         self._latest: dict[Hashable, tuple[Hashable, Any]] = {}
 
         coarse, fine = _row_hashes(cohort, np.float32), _row_hashes(cohort, np.float64)
-        order = np.lexsort((fine, coarse) if cohort.cluster is None else (cohort.cluster, fine, coarse))
+        order = np.lexsort(
+            (fine, coarse) if cohort.cluster is None else (cohort.cluster, fine, coarse)
+        )
         # It never leaves the site, so the coordinator cannot know which rows a sample holds.
         self._secret = int.from_bytes(hashlib.sha256(coarse[order].data).digest())
         self.shuffled = self._order = self.random("order").permutation(order)
         cuts = np.linspace(0, self.count, -(-self.count // CHUNK_ROWS) + 1).astype(int)
         if cohort.cluster is not None and self.count:
-            self._order, cuts = _by_cluster(cohort.cluster, self.shuffled, cuts, self.random("clusters"))
+            self._order, cuts = _by_cluster(
+                cohort.cluster, self.shuffled, cuts, self.random("clusters")
+            )
         self._slices = [slice(start, stop) for start, stop in pairwise(cuts)]
 
     @property
@@ -99,6 +106,10 @@ class Rows:
     def chunk(self, index: int) -> Chunk:
         """The chunk with this `index`."""
         return self.take(self._order[self._slices[index]], index)
+
+    def leading(self, chunks: int) -> Array:
+        """The places in the cohort of the rows in so many first `chunks`."""
+        return self._order[: self._slices[:chunks][-1].stop]
 
     def take(self, at: Array, index: int = -1) -> Chunk:
         """The rows `at` these places in the cohort, as a chunk with the given `index`."""

@@ -5,79 +5,106 @@ from dataclasses import dataclass
 import numpy as np
 
 from causalrff.common.kernels.evidence import VARIANCES, minus_log_evidence
-from causalrff.common.kernels.scaling import Scaling
 from causalrff.common.kernels.spectra import KERNELS
-from causalrff.common.models.heads import head_count
-from causalrff.common.models.likelihoods import outcome_loss, treatment_loss
-from causalrff.common.queries.base import Query
+from causalrff.common.models.nuisance import OUTCOME
+from causalrff.common.queries.base import Checked, SummedQuery, Witness
+from causalrff.common.queries.census import Roster
+from causalrff.common.queries.describe import Basis
+from causalrff.common.queries.lending import budgets, lent_targets, models_of
 from causalrff.common.queries.rows import Rows
 from causalrff.common.records import Array, Record, Shapes, expect, expect_shape
 from causalrff.common.study.plan import Study
 
-TUNING_ROWS = 1024
-# The propensity's kernel has half the parts, and its cost falls with the square of the block.
-BLOCK_ROWS = (256, 96)
+# A kernel's few parameters are well known from this many rows, and all rows revise its variances.
+_STUDY_ROWS, _LEAST_ROWS, _MOST_ROWS = 3072, 128, 1024
+# A block's cost grows with its square. The outcome's kernel matters most, so its blocks are larger.
+OUTCOME_BLOCK, OTHER_BLOCK = 256, 96
+
+
+def tuning_rows(roster: Roster) -> Array:
+    """(sites,): how many rows each of the `roster` tunes on."""
+    share = np.clip(_STUDY_ROWS * roster.rows // roster.rows.sum(), _LEAST_ROWS, _MOST_ROWS)
+    return np.asarray(np.minimum(roster.rows, share))
 
 
 @dataclass(frozen=True, eq=False)
-class TuneRequest(Record):
-    scaling: Scaling
-    parameters: Array  # (heads, VARIANCES + inputs)
+class TuneRequest(Checked):
+    basis: Basis
+    parameters: Array  # (models, VARIANCES + inputs)
+
+    def check(self, site: Witness) -> None:
+        models = len(models_of(site.rows, self.basis.layout))
+        expect_shape(
+            "parameters", self.parameters, models, VARIANCES + self.basis.standardiser.inputs
+        )
+        expect(np.all(np.abs(self.parameters) <= 10), "the parameters are out of range")
+        # A far shorter length scale would make a feature of each patient.
+        expect(np.all(self.parameters[:, VARIANCES:] <= 3.001), "the parameters are out of range")
 
 
 @dataclass(frozen=True, eq=False)
 class Evidence(Record):
-    loss: Array  # (heads,), minus the log evidence
-    gradient: Array  # (heads, VARIANCES + inputs)
+    loss: Array  # (models,), minus the log evidence
+    gradient: Array  # (models, VARIANCES + inputs)
 
 
-class Tune(Query[TuneRequest, Evidence]):
+class TuneQuery(SummedQuery[TuneRequest, Evidence]):
     name = "tune"
     sends = (
-        f"How well a proposed kernel explains up to {TUNING_ROWS:,} rows taken at random: one "
-        "number for each head, and its gradient in the kernel's parameters."
+        f"How well a proposed kernel explains up to {_MOST_ROWS:,} rows taken at random: one number "
+        "for each model, and its gradient in the kernel's parameters."
     )
-    max_rounds = 100
+    max_rounds = 40
     request = TuneRequest
     reply = Evidence
 
-    def check_request(self, study: Study, request: TuneRequest) -> None:
-        request.scaling.check(study)
-        size = VARIANCES + request.scaling.size
-        expect_shape("parameters", request.parameters, head_count(study), size)
-        expect(np.all(np.abs(request.parameters) <= 10), "the parameters are out of range")
-
     def reply_shapes(self, study: Study, request: TuneRequest) -> Shapes:
-        return {"loss": (head_count(study),), "gradient": request.parameters.shape}
+        return {"loss": request.parameters.shape[:1], "gradient": request.parameters.shape}
 
     def compute(self, rows: Rows, request: TuneRequest) -> Evidence:
-        rows.enter((self.name, request.scaling.digest))
-        sample = rows.cached("sample", lambda: _sample(rows, request.scaling), always=True)
-        inputs, contrast, targets = sample[:, 3:], sample[:, 2], sample[:, :2].T
-        kernel = KERNELS[rows.study.model.kernel]
-        loss, gradient = np.zeros(len(request.parameters)), np.zeros(request.parameters.shape)
-        for head, parameters in enumerate(request.parameters[: 1 + rows.has_both_arms]):
-            arms = contrast if head == 0 else np.zeros_like(contrast)
-            for at in np.array_split(np.arange(len(sample)), -(-len(sample) // BLOCK_ROWS[head])):
+        basis, kernel = request.basis, KERNELS[rows.study.model.kernel]
+        samples = rows.latest(self.name, basis.digest, lambda: _samples(rows, basis))
+        loss, gradient = np.zeros(len(samples)), np.zeros(request.parameters.shape)
+        for model, (blocks, covered) in enumerate(samples):
+            for block in blocks:
+                linear, contrast, targets = block[:, 2:], block[:, 1], block[:, 0]
                 value, slope = minus_log_evidence(
-                    kernel, parameters, inputs[at], arms[at], targets[head, at]
+                    kernel,
+                    request.parameters[model],
+                    linear,
+                    basis.standardiser.owner,
+                    contrast,
+                    targets,
                 )
-                loss[head] += value
-                gradient[head] += slope
+                loss[model] += value
+                gradient[model, :covered] += slope[:covered]
         return Evidence(loss, gradient)
 
 
-def _sample(rows: Rows, scaling: Scaling) -> Array:
-    """Standardised outcome, standardised treatment, contrast and inputs, side by side."""
-    chunk = rows.chunk(0)
-    return np.column_stack(
-        [
-            outcome_loss(rows.study, scaling).standardise(chunk.outcome),
-            treatment_loss(scaling).standardise(chunk.treatment),
-            chunk.treatment - rows.treated_share,
-            scaling.inputs(rows.study, chunk.covariates),
-        ]
-    )[:TUNING_ROWS].copy()
+def covered_parameters(roster: Roster, model: str) -> int:
+    """How many of a `model`'s parameters the rows of the `roster` allow a gradient for."""
+    return int(budgets(roster, roster.everybody, model).max())
 
 
-TUNE = Tune()
+def _samples(rows: Rows, basis: Basis) -> list[tuple[list[Array], int]]:
+    """For each model: blocks of the target, contrast and linear columns, and its site's budget."""
+    layout, roster = basis.layout, basis.layout.roster
+    lent = lent_targets(rows, layout, roster.everybody, basis.shared.clearance.few_events)
+    found = []
+    for model, targets in zip(models_of(rows, layout), lent, strict=True):
+        order = rows.shuffled[: 16 * _MOST_ROWS]
+        chunk = rows.take(order[~np.isnan(targets[order])][: tuning_rows(roster)[rows.place]])
+        linear = basis.standardiser(
+            layout.inputs.values(layout.inputs.without_strays(chunk.covariates))
+        )
+        contrast = ((chunk.treatment > 0) - (1 - roster.arm_shares[0])) * (model.parts > 1)
+        table = np.column_stack(
+            [basis.likelihood(model).standardise(targets[chunk.at]), contrast, linear]
+        )
+        count = -(-len(table) // (OUTCOME_BLOCK if model.name == OUTCOME else OTHER_BLOCK))
+        covered = int(budgets(roster, roster.everybody, model.name)[rows.place])
+        found.append((np.array_split(table, count) if count and covered else [], covered))
+    return found
+
+
+TUNE = TuneQuery()

@@ -2,7 +2,8 @@
 
 import io
 import zipfile
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
@@ -11,14 +12,20 @@ from pydantic import BaseModel
 
 from causalrff.common.data import Source, read_covariates
 from causalrff.common.errors import InputError, MalformedError
-from causalrff.common.models.resampled import Fitted, Prediction
+from causalrff.common.models.fitted import PosteriorModel, SiteWeights
+from causalrff.common.models.prediction import Prediction
+from causalrff.common.models.resampled import ResampledModel
 from causalrff.common.names import did_you_mean, listed, quoted
-from causalrff.common.records import Array, Arrays, expect
+from causalrff.common.records import Array, Arrays, Record, expect
 from causalrff.common.study.plan import Study
 
-FORMAT = 1
+FORMAT = 2
 MAX_MODEL_BYTES = 2 << 30
 BATCH_ROWS = 512
+
+
+Fitted = PosteriorModel | ResampledModel
+_KINDS: dict[str, type[Fitted]] = {"posterior": PosteriorModel, "resampled": ResampledModel}
 
 
 class _Version(BaseModel):
@@ -28,6 +35,8 @@ class _Version(BaseModel):
 class _Header(_Version):
     study: Study
     sites: tuple[str, ...]
+    kind: str = "resampled"
+    heterogeneity_confirmed: bool | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +46,8 @@ class Model:
     study: Study
     sites: tuple[str, ...]
     fitted: Fitted
+    # Whether held-out patients confirmed that effects differ, or None if that was not tested.
+    heterogeneity_confirmed: bool | None = None
 
     def __repr__(self) -> str:
         return f"<Model of {self.study.name!r} at {listed(self.sites)}>"
@@ -61,10 +72,23 @@ class Model:
 
     def for_site(self, site: str) -> "Model":
         """The same model without any other site's weights."""
-        return Model(self.study, (site,), self.fitted.of_site(self._index(site)))
+        return replace(self, sites=(site,), fitted=self.fitted.of_site(self._index(site)))
+
+    def with_own_weights(self, own: Mapping[str, Record]) -> "Model":
+        """The model with some sites' `own` weights, in place of their peer groups'."""
+        if not isinstance(self.fitted, PosteriorModel):
+            return self
+        weights = {self._index(s): each for s, each in own.items() if isinstance(each, SiteWeights)}
+        return replace(self, fitted=self.fitted.with_own(weights))
 
     def to_bytes(self) -> bytes:
-        header = _Header(format=FORMAT, study=self.study, sites=self.sites).model_dump_json()
+        header = _Header(
+            format=FORMAT,
+            study=self.study,
+            sites=self.sites,
+            kind=next(name for name, kind in _KINDS.items() if isinstance(self.fitted, kind)),
+            heterogeneity_confirmed=self.heterogeneity_confirmed,
+        ).model_dump_json()
         arrays = {"header": np.frombuffer(header.encode(), np.uint8), **self.fitted.arrays()}
         buffer = io.BytesIO()
         np.savez(buffer, allow_pickle=False, **arrays)
@@ -75,12 +99,15 @@ class Model:
         try:
             arrays = _read_arrays(data)
             text = arrays.pop("header").tobytes()
-            if (version := _Version.model_validate_json(text).format) != FORMAT:
+            if (version := _Version.model_validate_json(text).format) > FORMAT:
                 raise InputError(
-                    f"{label} has format {version}, and this release reads format {FORMAT}. "
+                    f"{label} has format {version}, and this release reads up to {FORMAT}. "
                     "Upgrade causalrff."
                 )
-            header, fitted = _Header.model_validate_json(text), Fitted.from_arrays(arrays)
+            header = _Header.model_validate_json(text)
+            fitted = _KINDS[header.kind].from_arrays(
+                _from_format_1(arrays) if version == 1 else arrays
+            )
             fitted.check(header.study, len(header.sites))
         except InputError:
             raise
@@ -91,7 +118,7 @@ class Model:
                 f"{label} is not a CausalRFF model, or is damaged{cause}. "
                 "Give the model.npz from a study's result folder."
             ) from None
-        return cls(header.study, header.sites, fitted)
+        return cls(header.study, header.sites, fitted, header.heterogeneity_confirmed)
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -114,6 +141,11 @@ class Model:
             hint = did_you_mean(site, self.sites) or f" It has {listed(self.sites)}."
             raise InputError(f"the model has no site named {quoted(site)}.{hint}")
         return self.sites.index(site)
+
+
+def _from_format_1(arrays: Arrays) -> Arrays:
+    """Format 1 did not store its intervals' widths. These are the ones that it meant."""
+    return arrays | {"width": np.array(2.7 if "latent.weights" in arrays else 2.4)}
 
 
 def _read_arrays(data: bytes) -> Arrays:

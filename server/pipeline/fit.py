@@ -1,122 +1,186 @@
-"""Fit both heads, with all their folds and draws, in the same gradient rounds."""
+"""Fit every nuisance model: Newton steps on the groups' weights, while terms are grown."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from causalrff.common.models.heads import (
-    DRAW_COLUMNS,
-    FULL,
-    LOOSE_FOLDS,
-    OUTCOME_COLUMNS,
-    PROPENSITY_COLUMNS,
-)
-from causalrff.common.models.transfer import mixing_matrix
-from causalrff.common.queries.gradient import GRADIENT, MAX_FIT_ROUNDS, GradientRequest
+from causalrff.common.kernels.terms import Terms
+from causalrff.common.models.fitted import PosteriorModel, SiteWeights
+from causalrff.common.models.linear import Posterior
+from causalrff.common.models.selection import OFFERED_PRICE, price
+from causalrff.common.queries.fit import FIT, FitRequest, FitState, Wanted
+from causalrff.common.queries.home import FinalFit, site_prior
+from causalrff.common.queries.keep import KEEP
+from causalrff.common.queries.lending import reserves
+from causalrff.common.queries.nominate import NOMINATE, NominateRequest
 from causalrff.common.records import Array, Record
-from causalrff.server.pipeline.descent import Descent
-from causalrff.server.pipeline.factors import Group, Transfer, factorise, feature_groups
-from causalrff.server.pipeline.probe import Prior
+from causalrff.server.pipeline.newton import SharedModel
+from causalrff.server.pipeline.peers import Peers
 from causalrff.server.pipeline.session import Session
+from causalrff.server.pipeline.terms import CandidatePools, offers, proposals
 
-LOOSENING = 100.0
-# The gradient's root mean square, in posterior standard deviations, at which a column stops.
-TOLERANCE = 0.001
-ROUGH_TOLERANCE = 0.01  # for folds and draws, whose own noise is far larger
+_STEPS_BEFORE_TERMS, _TERM_ROUNDS, _STEPS_AFTER_TERMS = 3, 8, 8
+# More sites' nominations could not all be tested, and the largest see the most.
+_NOMINATING_SITES = 16
 
 
 @dataclass(frozen=True, eq=False)
 class Fit(Record):
-    outcome: Array  # (sites, OUTCOME_COLUMNS, features)
-    propensity: Array  # (sites, PROPENSITY_COLUMNS, features), or (sites, 0, 0) in a trial
-    trace: Array  # (rounds,): the furthest column's distance from its minimum, in tolerances
+    finals: tuple[FinalFit, ...]  # one for each peer group
+    model: PosteriorModel  # of the outcome, for any site of each group
+    trace: Array  # (rounds,): how far the least settled loss would still have moved, for each row
+    converged: Array  # ()
 
-    @property
-    def converged(self) -> bool:
-        return bool(self.trace[-1] <= 1)
+    def requests(self) -> dict[int, FinalFit]:
+        """Each site's, by its place."""
+        return {site: final for final in self.finals for site in final.group.members}
 
-
-class HeadObjective:
-    """Σ_s loss_s(β_s) + ½‖θ − centre‖² for each column, where β = √c·Λθ feature by feature.
-
-    Its variables are θ whitened by the Hessian that the probes' curvature suggests.
-    """
-
-    def __init__(
-        self, groups: list[Group], transfer: Transfer, columns: int, random: np.random.Generator
-    ) -> None:
-        self._shape = (columns, *transfer.curvature.shape)
-        self._mixing: list[tuple[slice, Array]] = []
-        root_spread = np.empty((columns, 1, self._shape[2]), np.float32)
-        self._whiten = np.empty(self._shape, np.float32)
-        for group, spread in zip(groups, transfer.spreads, strict=True):
-            spreads = np.full((columns, 1, 1), spread)
-            spreads[LOOSE_FOLDS] *= LOOSENING if group.in_baseline else 1
-            mixing = mixing_matrix(transfer.factors[group.table])
-            totals, shares = factorise(transfer.curvature[:, group.span])
-            values, axes = np.linalg.eigh((mixing.T * totals) @ mixing)
-            # Turning θ to these axes leaves its prior as it was.
-            self._mixing.append((group.span, (mixing @ axes).astype(np.float32)))
-            curvature = spreads * np.outer(np.maximum(values, 0), shares)
-            self._whiten[:, :, group.span] = 1 / np.sqrt(1 + curvature)
-            root_spread[:, :, group.span] = np.sqrt(spreads)
-        self._scale = self._whiten * root_spread
-        self._centre = np.zeros(self._shape, np.float32)
-        draws = self._centre[DRAW_COLUMNS]
-        draws[:] = random.standard_normal(draws.shape, np.float32)
-
-    def descent(self) -> Descent:
-        start = (self._centre * self._whiten).reshape(self._shape[0], -1)
-        tolerance = np.full(len(start), ROUGH_TOLERANCE)
-        tolerance[FULL] = TOLERANCE
-        return Descent(start, tolerance * np.sqrt(start.shape[1]))
-
-    def weights(self, point: Array) -> Array:
-        """(sites, columns, features)"""
-        weights = point.reshape(self._shape) * self._scale
-        for span, mixing in self._mixing:
-            weights[:, :, span] = mixing @ weights[:, :, span]
-        return np.ascontiguousarray(weights.swapaxes(0, 1))
-
-    def total(self, point: Array, losses: list[Array], slopes: list[Array]) -> tuple[Array, Array]:
-        """Each column's objective and gradient, from every site's loss and its gradient in β."""
-        gradient = np.stack(slopes, axis=1, dtype=np.float32)
-        for span, mixing in self._mixing:
-            gradient[:, :, span] = mixing.T @ gradient[:, :, span]
-        gradient *= self._scale
-        offset = point.reshape(self._shape) * self._whiten - self._centre
-        gradient += offset * self._whiten
-        penalty = 0.5 * np.einsum("csf,csf->cs", offset, offset).sum(axis=1, dtype=np.float64)
-        return np.sum(losses, axis=0) + penalty, gradient.reshape(point.shape)
-
-
-def fit(session: Session, prior: Prior) -> Fit:
-    random, drawn = session.random("draws"), session.study.model.frequencies
-    objectives = [
-        HeadObjective(feature_groups(head, drawn), transfer, columns, random)
-        for head, transfer, columns in zip(
-            prior.heads.each(), prior.each(), (OUTCOME_COLUMNS, PROPENSITY_COLUMNS), strict=False
+    def terms(self, index: int) -> Terms:
+        """Those that the model at this `index` chose."""
+        return (
+            self.finals[0].state.pool.candidates.take(self.finals[0].posteriors[index].terms).terms
         )
-    ]
-    descents = [objective.descent() for objective in objectives]
-    nothing = np.zeros((len(session.sites), 0, 0), np.float32)
-    trace: list[float] = []
-    while len(trace) < MAX_FIT_ROUNDS:
-        active = [head for head, descent in enumerate(descents) if not descent.converged]
-        if not active:
-            break
-        weights = [nothing, nothing]
-        for head in active:
-            weights[head] = objectives[head].weights(descents[head].trial)
-        requests = {
-            site: GradientRequest(prior.heads, outcome, propensity)
-            for site, outcome, propensity in zip(session.sites, *weights, strict=True)
+
+
+def fit(session: Session, peers: Peers) -> Fit:
+    """Fit the `session`'s models in the groups of these `peers`. Each site then keeps its own."""
+    fitting = _Fitting(session, peers)
+    fitting.settle(_STEPS_BEFORE_TERMS)
+    growing = list(range(len(fitting.models))) if fitting.candidates.is_open() else []
+    for _ in range(_TERM_ROUNDS):
+        if growing:
+            growing = fitting.grow(growing)
+    fitting.settle(_STEPS_AFTER_TERMS)
+    found = fitting.result()
+    session.each(KEEP, found.requests())
+    return found
+
+
+class _Fitting:
+    def __init__(self, session: Session, peers: Peers) -> None:
+        self._session, self._peers, self._kernels = session, peers, peers.groups[0].kernels
+        self._nuisances = self._kernels.models(session.study)
+        self.models = [SharedModel(session.study, peers, at) for at in range(len(self._nuisances))]
+        self.candidates = CandidatePools(peers.groups)
+        self._trace: list[float] = []
+        self._offered: set[int] = set()
+
+    def settle(self, rounds: int) -> None:
+        for _ in range(rounds):
+            if not all(model.settled for model in self.models):
+                self._step({})
+
+    def grow(self, growing: list[int]) -> list[int]:
+        """One round of nominating, counting and choosing. Gives the models whose terms changed."""
+        session, terms, inputs = self._session, self.candidates.terms, self._kernels.layout.inputs
+        before = [set(model.terms) for model in self.models]
+        present = [[terms[at] for at in model.terms] for model in self.models]
+        states, requests = self._states(), {}
+        for site in self._nominating():
+            requests[site] = NominateRequest(states[self._peers.group_of[site]], np.array(growing))
+        replies = session.each(NOMINATE, requests)
+        earned = [[terms[at] for at in m.terms if at not in self._offered] for m in self.models]
+        proposed = {index: offers(self._nuisances, earned, index) for index in range(len(present))}
+        offered = {index: set(each) - set(earned[index]) for index, each in proposed.items()}
+        for place, index in enumerate(growing):
+            nominated = [reply.of_model(place) for reply in replies]
+            more = proposals(present[index], nominated, inputs, self._nuisances[index].parts)
+            proposed[index] = list(dict.fromkeys(proposed[index] + more))
+        admitted, covariates = (
+            self.candidates.admit(session, proposed),
+            len(session.study.covariates),
+        )
+        prices = {
+            index: {
+                at: OFFERED_PRICE if terms[at] in offered[index] else price(terms[at], covariates)
+                for at in [*before[index], *places]
+            }
+            for index, places in admitted.items()
+            if set(places) - before[index]
         }
-        replies = session.ask(GRADIENT, requests)
-        for head in active:
-            losses = [r.propensity_loss if head else r.outcome_loss for r in replies]
-            slopes = [r.propensity if head else r.outcome for r in replies]
-            descents[head].tell(*objectives[head].total(descents[head].trial, losses, slopes))
-        trace.append(max(descent.distance.max() for descent in descents))
-    found = [o.weights(descent.point) for o, descent in zip(objectives, descents, strict=True)]
-    return Fit(found[0], found[1] if found[1:] else nothing, np.array(trace))
+        # Two models must not keep each other's term at the offered price.
+        self._offered = {
+            at for each in prices.values() for at, cost in each.items() if cost == OFFERED_PRICE
+        } | {
+            at
+            for index, each in enumerate(before)
+            if index not in prices
+            for at in each & self._offered
+        }
+        if prices:
+            self._step(prices)
+        return [
+            index for index, model in enumerate(self.models) if set(model.terms) != before[index]
+        ]
+
+    def result(self) -> Fit:
+        study, kernels = self._session.study, self._kernels
+        sent, known = zip(*(model.posteriors() for model in self.models), strict=True)
+        finals = tuple(
+            FinalFit(state, each)
+            for state, each in zip(self._states(), zip(*sent, strict=True), strict=True)
+        )
+        chosen = finals[0].state.pool.candidates.take(sent[0][0].terms).terms
+        design, weights = self._peers.groups[0].design(study, 0, chosen), []
+        for group, each, loss in zip(self._peers.groups, sent[0], known[0], strict=True):
+            found: Posterior = site_prior(design, loss.posterior(), each.variances, group.within[0])
+            every = np.append(each.variances, design.own_variances)
+            weights.append(SiteWeights.of(design, found.placed(np.arange(design.shareable), every)))
+        link = kernels.basis.likelihood(self._nuisances[0])
+        model = PosteriorModel(
+            design,
+            np.array(link.centre),
+            np.array(link.sd),
+            np.array(1.0),
+            self._peers.group_of,
+            tuple(weights),
+        )
+        return Fit(
+            finals,
+            model,
+            np.array(self._trace, float),
+            np.array(int(all(each.settled for each in self.models))),
+        )
+
+    def _states(self) -> list[FitState]:
+        return [
+            FitState(pool, tuple(m.path(at) for m in self.models))
+            for at, pool in enumerate(self.candidates.pools)
+        ]
+
+    def _nominating(self) -> list[int]:
+        roster = self._kernels.layout.roster
+        able = [
+            site
+            for group in self._peers.groups
+            for site, reserve in zip(group.members, reserves(roster, group.members), strict=True)
+            if reserve
+        ]
+        return sorted(sorted(able, key=lambda site: -roster.rows[site])[:_NOMINATING_SITES])
+
+    def _step(self, prices: dict[int, dict[int, float]]) -> None:
+        """A Newton step in each model that is unsettled, or has `prices` for some candidates."""
+        active = {at: m for at, m in enumerate(self.models) if at in prices or not m.settled}
+        asked = {
+            at: np.array(sorted(prices.get(at, m.terms)), np.int64) for at, m in active.items()
+        }
+        wanted = np.array(
+            [m.wanted if at in active else Wanted.NOTHING for at, m in enumerate(self.models)]
+        )
+        terms = np.sort(np.concatenate(list(asked.values())))
+        requests = [
+            FitRequest(state, wanted, terms)
+            for state in self._states()
+            if state.pool.group.clearance
+        ]
+        totals = self._session.totals(
+            FIT, {site: each for each in requests for site in each.state.pool.group.members}
+        )
+        for at, model in active.items():
+            own = [totals[each.state.pool.group.members].value.models[at] for each in requests]
+            model.step(
+                own,
+                asked[at],
+                np.array([prices.get(at, {}).get(term, 0) for term in asked[at].tolist()]),
+            )
+        self._trace.append(max(model.trace[-1] for model in active.values()))

@@ -2,16 +2,13 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 
 from causalrff.common.privacy.masks import Members
 from causalrff.common.queries.base import OwnQuery, ReplyT, RequestT, SummedQuery
-from causalrff.common.records import Array, Arrays, Record
+from causalrff.common.records import Array, Arrays, RecordT, pack, unpack
 from causalrff.server.pipeline.federation import Federation, Total
-
-RecordT = TypeVar("RecordT", bound=Record)
 
 Progress = Callable[[str, int], None]
 """Told the stage's name and the run's rounds so far, as a stage starts and after each round."""
@@ -78,7 +75,7 @@ class Session:
         """`run` the stage with this `name`, or take its result, a `kind`, from the journal."""
 
         def counted() -> Arrays:
-            result = run().arrays()
+            result = pack(run())
             return result | {"#rounds": np.array(self._rounds), "#sent": self._sent}
 
         self._begin(name)
@@ -86,7 +83,7 @@ class Session:
         arrays = dict(self._federation.stage(name, counted))
         self.costs.append(StageCost(name, int(arrays.pop("#rounds")), *arrays.pop("#sent")))
         self._begin("")
-        return kind.from_arrays(arrays)
+        return unpack(kind, arrays)
 
     def _count(self, sent: Mapping[int, int]) -> None:
         self._sent[0, list(sent)] += 1

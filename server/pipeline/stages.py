@@ -1,20 +1,32 @@
-"""A study from its first round to its results."""
+"""A study from its first round to its results. Each stage takes what earlier ones returned."""
 
+from causalrff.common.queries.describe import Basis
+from causalrff.common.queries.kernels import TunedKernels
+from causalrff.common.queries.ranks import Layout
 from causalrff.common.results import Results
 from causalrff.common.results.model import Model
-from causalrff.common.study.plan import Study
+from causalrff.server.pipeline.census import Census, take_census
+from causalrff.server.pipeline.describe import describe
 from causalrff.server.pipeline.federation import Federation
-from causalrff.server.pipeline.infer import findings
-from causalrff.server.pipeline.private.run import run_privately
+from causalrff.server.pipeline.fit import Fit, fit
+from causalrff.server.pipeline.peers import Peers, find_peers
+from causalrff.server.pipeline.pursue import pursue
+from causalrff.server.pipeline.ranks import rank_columns
 from causalrff.server.pipeline.session import Progress, Session
-from causalrff.server.pipeline.training import train
+from causalrff.server.pipeline.tune import Tuning, tune
 
 
-def estimate(study: Study, federation: Federation, progress: Progress) -> tuple[Results, Model]:
-    """The same study and replies always give the same requests, and so the same result."""
-    session = Session(study, federation, progress)
-    if study.privacy:
-        return run_privately(session)
-    training = train(session)
-    model = training.model(session)
-    return findings(session, training, model), model
+def estimate(federation: Federation, progress: Progress) -> tuple[Results, Model]:
+    """Run the `federation`'s study, and tell `progress` of each round.
+
+    The same study and replies always give the same requests, and so the same result.
+    """
+    session = Session(federation, progress)
+    census = session.stage("census", Census, lambda: take_census(session))
+    layout = session.stage("ranks", Layout, lambda: rank_columns(session, census))
+    basis = session.stage("describe", Basis, lambda: describe(session, census, layout))
+    tuning = session.stage("tune", Tuning, lambda: tune(session, basis))
+    kernels = session.stage("pursue", TunedKernels, lambda: pursue(session, tuning.best))
+    peers = session.stage("peers", Peers, lambda: find_peers(session, kernels))
+    fitted = session.stage("fit", Fit, lambda: fit(session, peers))
+    return session, peers, fitted

@@ -1,69 +1,81 @@
-"""Tune each head's kernel on the sites' summed evidence."""
+"""Tune each model's kernel on the sites' summed evidence."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.optimize import Bounds, minimize
 
-from causalrff.common.kernels.evidence import VARIANCES
-from causalrff.common.models.heads import head_count
-from causalrff.common.queries.tune import TUNE, TUNING_ROWS, TuneRequest
+from causalrff.common.models.nuisance import OUTCOME, nuisance_models
+from causalrff.common.queries.describe import Basis
+from causalrff.common.queries.lending import budgets
+from causalrff.common.queries.tune import OTHER_BLOCK, OUTCOME_BLOCK, TUNE, TuneRequest, tuning_rows
 from causalrff.common.records import Array, Record
-from causalrff.server.pipeline.describe import Description
 from causalrff.server.pipeline.session import Session
 
-VARIANCE_CENTRES = np.log([1, 0.2, 0.1, 2, 0.1, 0.06, 0.22])
-VARIANCE_SD = 2.0
-RELEVANCE_SD = 0.7
-ITERATIONS = 20
+# The log-normal prior of the `VARIANCES`, for a standardised target: mostly linear, with an effect
+# that varies less than the baseline. An SD of 2 lets the data move each fifty-fold.
+_VARIANCE_CENTRES = np.log([0.22, 1, 0.2, 0.1, 2, 0.1, 0.06])
+_VARIANCE_SD, _RELEVANCE_SD = 2.0, 0.7
+_MOST_ROUNDS = 16
 
 
 @dataclass(frozen=True, eq=False)
 class Tuning(Record):
-    parameters: Array  # (heads, VARIANCES + inputs)
+    best: TuneRequest
     trace: Array  # (rounds,): minus the log posterior
 
 
-def tune(session: Session, description: Description) -> Tuning:
-    scaling, heads = description.scaling, head_count(session.study)
-    sizes = [VARIANCES - 1, 1, scaling.size]
-    centre = np.tile(np.append(VARIANCE_CENTRES, np.zeros(scaling.size)), (heads, 1))
-    sd = np.repeat([VARIANCE_SD, VARIANCE_SD, RELEVANCE_SD], sizes)
+class _Spent(Exception):
+    """The optimiser's own limit is checked only between line searches."""
+
+
+def tune(session: Session, basis: Basis) -> Tuning:
+    """The most probable kernels for the `session`'s models, on this `basis`."""
+    roster, inputs = basis.layout.roster, basis.standardiser.inputs
+    models = nuisance_models(session.study, roster.outcomes_missing)
+    sizes = [1, len(_VARIANCE_CENTRES) - 1, inputs]
+    centre = np.tile(np.append(_VARIANCE_CENTRES, np.zeros(inputs)), (len(models), 1))
+    sd = np.repeat([_VARIANCE_SD, _VARIANCE_SD, _RELEVANCE_SD], sizes)
+    start, rows = centre.copy(), tuning_rows(roster)
+    start[:, 0] = [np.log(0.4 if model.likelihood == "gaussian" else 0.8) for model in models]
     # Steps are taken in rough posterior standard deviations, which saves most of the rounds.
-    rows = np.minimum(description.rows, TUNING_ROWS)
-    blocks = np.ceil(rows / 256).sum()
-    information = np.repeat([blocks * 0.5, rows.sum() * 0.4, blocks * 1.0], sizes)
-    step = 1 / np.sqrt(information + sd**-2)
-    start = centre.copy()
-    start[:, VARIANCES - 1] = _linear_noise(description)[:heads]
-    trace = []
+    blocks = [
+        np.ceil(rows / (OUTCOME_BLOCK if m.name == OUTCOME else 2 * OTHER_BLOCK)).sum()
+        for m in models
+    ]
+    information = np.repeat(
+        [[0.4 * rows.sum(), 0.5 * each, each] for each in blocks], sizes, axis=1
+    )
+    covered = [budgets(roster, roster.everybody, model.name).max() for model in models]
+    free = np.arange(start.shape[1]) < np.array(covered)[:, None]
+    step = 1 / np.sqrt(information + sd**-2)[free]
+    tried: dict[bytes, tuple[float, Array, TuneRequest]] = {}
 
     def objective(flat: Array) -> tuple[float, Array]:
-        parameters = start + step * flat.reshape(start.shape)
-        replies = session.ask_all(TUNE, TuneRequest(scaling, parameters))
-        distance = (parameters - centre) / sd
-        trace.append(sum(reply.loss.sum() for reply in replies) + 0.5 * np.sum(distance**2))
-        gradient = sum(reply.gradient for reply in replies) + distance / sd
-        return trace[-1], (step * gradient).ravel()
+        parameters = start.copy()
+        parameters[free] += step * flat
+        request = TuneRequest(basis, parameters)
+        if request.digest not in tried:
+            if len(tried) == _MOST_ROUNDS:
+                raise _Spent
+            total, distance = session.total(TUNE, request).value, (parameters - centre) / sd
+            gradient = step * (total.gradient + distance / sd)[free]
+            tried[request.digest] = total.loss.sum() + np.sum(distance**2) / 2, gradient, request
+        return tried[request.digest][:2]
 
     # Unbounded, a line search can reach a kernel whose Cholesky factor does not exist.
-    low, high = np.repeat([-9, -7, -3], sizes), np.repeat([5, 2, 3], sizes)
-    found = minimize(
-        objective,
-        np.zeros(start.size),
-        jac=True,
-        method="L-BFGS-B",
-        bounds=Bounds(((low - start) / step).ravel(), ((high - start) / step).ravel()),
-        options={"maxiter": ITERATIONS, "maxfun": 2 * ITERATIONS, "gtol": 0.1, "maxcor": 20},
-    )
-    return Tuning(start + step * found.x.reshape(start.shape), np.array(trace))
-
-
-def _linear_noise(description: Description) -> Array:
-    """A first guess at each head's log noise: what a pooled linear model leaves unexplained."""
-    columns = [*description.scaling.kept, -1, -2]
-    covariance = description.covariance[np.ix_(columns, columns)]
-    sd = np.sqrt(np.diag(covariance))
-    ridge = len(columns) / description.rows.sum()
-    root = np.linalg.cholesky(covariance / np.outer(sd, sd) + ridge * np.eye(len(columns)))
-    return np.asarray(np.log(np.clip(np.diag(root)[[-1, -2]] ** 2, 0.01, 1)))
+    low, high = np.repeat([-7, -9, -3], sizes), np.repeat([2, 5, 3], sizes)
+    bounds = Bounds((low - start)[free] / step, (high - start)[free] / step)
+    if free.any():
+        with suppress(_Spent):
+            minimize(
+                objective,
+                np.zeros(len(step)),
+                jac=True,
+                method="L-BFGS-B",
+                bounds=bounds,
+                options={"gtol": 0.2},
+            )
+    best = min(tried.values(), key=lambda each: each[0])[2] if tried else TuneRequest(basis, start)
+    return Tuning(best, np.array([each[0] for each in tried.values()], float))

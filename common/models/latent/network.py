@@ -14,7 +14,7 @@ import numpy as np
 
 from causalrff.common.kernels.scaling import Column, Scaling, encode
 from causalrff.common.kernels.spectra import fourier_features
-from causalrff.common.models.likelihoods import outcome_loss, treatment_loss
+from causalrff.common.models.heads import scaled_likelihood, treatment_likelihood
 from causalrff.common.records import Array, Record, expect, expect_shape
 from causalrff.common.study import limits
 from causalrff.common.study.plan import Study
@@ -33,7 +33,9 @@ def expand(points: Array, frequencies: Array) -> Array:
     features = np.empty((*points.shape[:-1], 1 + size + 2 * frequencies.shape[1]), points.dtype)
     features[..., 0] = 1
     features[..., 1 : 1 + size] = points / math.sqrt(max(size, 1))
-    np.multiply(fourier_features(points, frequencies), WAVE_AMPLITUDE, out=features[..., 1 + size :])
+    np.multiply(
+        fourier_features(points, frequencies), WAVE_AMPLITUDE, out=features[..., 1 + size :]
+    )
     return features
 
 
@@ -115,9 +117,9 @@ class Network(Record):
     def observe(
         self, study: Study, covariates: Array, treatment: Array, outcome: Array, share: float
     ) -> Observed:
-        loss, columns = outcome_loss(study, self.scaling), self.scaling.columns(study)
+        loss, columns = scaled_likelihood(study, self.scaling), self.scaling.columns(study)
         standard = self.scaling.inputs(study, covariates) / self.input_sd
-        arm = treatment_loss(self.scaling).standardise(treatment)
+        arm = treatment_likelihood(self.scaling).standardise(treatment)
         everything = np.column_stack([standard, arm, loss.standardise(outcome)]).astype(np.float32)
         confounders = np.delete(standard, self.proxies, axis=1).astype(np.float32)
         proxies = [columns[index] for index in self.proxies]

@@ -7,6 +7,7 @@ import numpy as np
 
 from causalrff.common.kernels.scaling import Column, Scaling, encode, encoded_columns
 from causalrff.common.privacy.exact import UnitRows
+from causalrff.common.queries.base import Unasked
 from causalrff.common.queries.private.release import Release
 from causalrff.common.queries.rows import Chunk, Rows
 from causalrff.common.records import Array, Arrays, Record, Shapes, expect_shape
@@ -29,11 +30,6 @@ def columns_of(study: Study, *, continuous: bool) -> Array:
 
 def _values(columns: list[Column], chunk: Chunk) -> Array:
     return np.column_stack([encode(columns, chunk.covariates), chunk.outcome])
-
-
-@dataclass(frozen=True, eq=False)
-class Unasked(Record):
-    """The plan says it all."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from causalrff.common.kernels.scaling import Scaling
-from causalrff.common.models.heads import Head
-from causalrff.common.models.likelihoods import outcome_loss, treatment_loss
+from causalrff.common.models.heads import Head, scaled_likelihood, treatment_likelihood
 from causalrff.common.privacy.exact import snap
 from causalrff.common.records import Array, Record, expect_shape
 from causalrff.common.study.plan import Study
@@ -97,13 +96,13 @@ class SiteModel(Record):
         """Mean outcomes at treatments that broadcast against (rows,)."""
         baseline, effect = snap(self.outcome) @ features.T
         scores = baseline + EFFECT_GAIN * (treatment - self.share) * effect
-        return outcome_loss(study, self.basis.scaling).mean(scores)
+        return scaled_likelihood(study, self.basis.scaling).mean(scores)
 
     def chances(self, study: Study, features: Array) -> Array:
         """(rows,): each one's probability of treatment."""
         if study.treatment.probability is not None:
             return np.full(len(features), study.treatment.probability)
-        return treatment_loss(self.basis.scaling).mean(features @ snap(self.propensity))
+        return treatment_likelihood(self.basis.scaling).mean(features @ snap(self.propensity))
 
     def check(self, study: Study) -> None:
         self.basis.check(study)

@@ -1,0 +1,90 @@
+"""A fitted outcome model, as it is stored: a design, and draws of its weights for each site."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import ndtri
+
+from causalrff.common.kernels.inputs import level_counts
+from causalrff.common.kernels.terms import Terms
+from causalrff.common.models.design import Design
+from causalrff.common.models.likelihoods import likelihood
+from causalrff.common.models.linear import Posterior
+from causalrff.common.models.prediction import Prediction
+from causalrff.common.records import Array, Record, expect, expect_shape, expect_whole
+from causalrff.common.study.plan import Study
+
+DRAWS = 64  # which give an interval's width to about a tenth
+
+
+@dataclass(frozen=True, eq=False)
+class SiteWeights(Record):
+    """The outcome model at one site, or at any site of one peer group."""
+
+    terms: Terms
+    draws: Array  # (1 + draws, columns): the posterior mean, and then draws about it
+    left_out: Array  # (arms,): each part's prior variance in the directions that have no feature
+
+    @classmethod
+    def of(cls, design: Design, posterior: Posterior) -> "SiteWeights":
+        """From a `design`, and the `posterior` of its weights."""
+        return cls(design.terms, posterior.draws(DRAWS), design.features.left_out)
+
+
+@dataclass(frozen=True, eq=False)
+class PosteriorModel(Record):
+    design: Design
+    centre: Array  # (): the likelihood's
+    sd: Array  # ()
+    design_effect: Array  # (): how many times wider clusters make a variance
+    source: Array  # (sites,): whose weights each site has
+    weights: tuple[SiteWeights, ...]
+
+    def of_site(self, site: int) -> "PosteriorModel":
+        """The model without the weights of any but the `site` at this place."""
+        return replace(
+            self, source=np.zeros(1, np.int64), weights=(self.weights[self.source[site]],)
+        )
+
+    def with_own(self, own: Mapping[int, SiteWeights]) -> "PosteriorModel":
+        """With the `own` weights of the sites at some places, in place of their groups'."""
+        chosen = [own.get(site, self.weights[at]) for site, at in enumerate(self.source)]
+        distinct = list(dict.fromkeys(chosen))
+        places = {each: at for at, each in enumerate(distinct)}
+        return replace(
+            self, source=np.array([places[each] for each in chosen]), weights=tuple(distinct)
+        )
+
+    def check(self, study: Study, sites: int) -> None:
+        """Raise `MalformedError` unless it can predict for this `study` at so many `sites`."""
+        expect_whole("source", self.source, 0, len(self.weights) - 1, sites)
+        expect(self.design_effect >= 1 and self.sd > 0, "a scale is out of range")
+        for each in self.weights:
+            each.terms.check(self.design.inputs, self.design.parts)
+            columns = len(replace(self.design, terms=each.terms).part)
+            expect_shape("draws", each.draws, range(3, 2**12), columns)
+            expect_shape("left_out", each.left_out, len(study.arms))
+        # Any other array that does not fit the rest fails here.
+        self.predict(study, np.zeros((1, len(level_counts(study)))), 0)
+
+    def predict(self, study: Study, covariates: Array, site: int) -> Prediction:
+        """For patients of the `study` with these `covariates`, at the `site` in this place."""
+        own, kind = self.weights[self.source[site]], study.outcome.kind
+        design, link = (
+            replace(self.design, terms=own.terms),
+            likelihood(kind.likelihood, float(self.centre), float(self.sd)),
+        )
+        predictions = design.predictions(design.columns(covariates), own.draws)
+        outcomes = link.mean(predictions)
+        effects = outcomes[:, :, 1] - outcomes[:, :, 0]
+        step = np.sqrt(own.left_out[1]) / 2
+        unseen = link.mean(predictions[:, 0, 1] + step) - link.mean(predictions[:, 0, 1] - step)
+        variance = (
+            np.mean((effects[:, 1:] - effects[:, :1]) ** 2, axis=1) * self.design_effect + unseen**2
+        )
+        effect, margin, bound = effects[:, 0], ndtri(0.975) * np.sqrt(variance), kind.largest_effect
+        low, high = np.clip([effect - margin, effect + margin], -bound, bound)
+        return Prediction(
+            effect, low, high, *outcomes[:, 0].T, design.inputs.are_outside(covariates)
+        )

@@ -1,0 +1,306 @@
+"""Counts first: which inputs and terms pick out so few patients that no sum may use them.
+
+Sites add up the sizes of the cells and of their overlaps. Told the total, with proof, each votes
+against any cell that is small in it, or that would be small without the site's own patients.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from causalrff.common.kernels.inputs import VALUE
+from causalrff.common.kernels.terms import TERM_WIDTH, Shape, Terms
+from causalrff.common.models.nuisance import OUTCOME, PROPENSITY
+from causalrff.common.privacy.cells import exposing, is_small
+from causalrff.common.privacy.fixed_point import WHOLE
+from causalrff.common.privacy.masks import Members
+from causalrff.common.queries.base import Checked, SummedQuery, Witness
+from causalrff.common.queries.lending import budgets, lent_targets, models_of, prepared, reserves
+from causalrff.common.queries.ranks import Layout
+from causalrff.common.queries.rows import LENDING_CHUNKS, Rows
+from causalrff.common.records import Array, Record, Shapes, expect, expect_whole
+from causalrff.common.study.plan import Study
+
+MOST_BATCHES = 10
+
+
+def subgroup_classes(study: Study) -> list[tuple[int, float]]:
+    """The covariate and code of each level of the `study`'s subgroups, with NaN for lacking it."""
+    return [
+        (list(study.covariates).index(name), code)
+        for name in study.subgroups
+        for code in [*range(len(study.covariates[name].level_names)), np.nan]
+    ]
+
+
+@dataclass(frozen=True, eq=False)
+class Candidates(Record):
+    terms: Terms
+    model: Array  # (terms,): the index of the nuisance model that each is for
+
+    @classmethod
+    def joined(cls, parts: list["Candidates"]) -> "Candidates":
+        """All of the `parts`, in order."""
+        table = np.vstack([np.zeros((0, TERM_WIDTH), np.int64), *(p.terms.table for p in parts)])
+        return cls(Terms(table), np.concatenate([np.zeros(0, np.int64), *(p.model for p in parts)]))
+
+    def take(self, at: Array) -> "Candidates":
+        """Those `at` these indices."""
+        return Candidates(Terms(self.terms.table[at]), self.model[at])
+
+
+@dataclass(frozen=True, eq=False)
+class CellRequest(Checked):
+    """The cells are the inputs, and then the earlier candidates and the new.
+
+    With no new candidate, all are judged: the inputs, the event, and the subgroups' classes.
+    """
+
+    layout: Layout
+    sites: Array  # the members of the total
+    earlier: Candidates  # already cleared for these members
+    new: Candidates
+
+    @classmethod
+    def on_inputs(cls, layout: Layout, members: Members) -> "CellRequest":
+        """The request for these `members` to judge a `layout`'s inputs."""
+        return cls(layout, np.array(members), Candidates.joined([]), Candidates.joined([]))
+
+    @cached_property
+    def members(self) -> Members:
+        return tuple(self.sites.tolist())
+
+    @cached_property
+    def takes_part(self) -> Array:
+        """(members,): those whose reserve covers all these candidates."""
+        asked = np.bincount(np.append(self.earlier.model, self.new.model), minlength=1).max()
+        return np.asarray(reserves(self.layout.roster, self.members) >= asked)
+
+    def shape(self, study: Study) -> tuple[int, int, int]:
+        """How many tables, judged cells and cells there are under the `study`."""
+        roster, inputs, new = self.layout.roster, self.layout.inputs.size, len(self.new.model)
+        tables = len(study.arms) * (1 + roster.outcomes_missing + (not roster.has_every_arm.all()))
+        cells = inputs + (
+            len(self.earlier.model) + new if new else 1 + len(subgroup_classes(study))
+        )
+        return tables, new or cells, cells
+
+    def kinds(self, study: Study) -> Array:
+        """(cells,) under the `study`. Steps are of one kind if they multiply the same slopes."""
+        inputs, slopes = self.layout.inputs, {(): 0}
+        kinds = np.where(inputs.is_indicator, 0, -1)
+        if not len(self.new.model):
+            return np.concatenate([kinds, [1], np.full(len(subgroup_classes(study)), 2)])
+        keys = [
+            tuple(factor.input for factor in term.factors if factor.shape == Shape.SLOPE)
+            for term in self.earlier.terms.each + self.new.terms.each
+        ]
+        return np.append(kinds, [slopes.setdefault(key, len(slopes)) for key in keys])  # type: ignore[arg-type]
+
+    def check(self, site: Witness) -> None:
+        rows, layout = site.rows, self.layout
+        sites, models = len(rows.study.sites), models_of(rows, layout)
+        expect_whole("sites", self.sites, 0, sites - 1, range(1, sites + 1))
+        expect(np.all(np.diff(self.sites) > 0) and rows.place in self.members, "the group is wrong")
+        if len(self.sites) < sites:
+            site.commit("peer group", self.sites.tobytes())
+        for each in (self.earlier, self.new):
+            each.terms.check(layout.inputs, len(rows.study.arms))
+            expect_whole("model", each.model, 0, len(models) - 1, len(each.terms))
+            parts = np.array([model.parts for model in models])[each.model]
+            expect(np.all(each.terms.table[:, 0] < parts), "a term is out of range")
+        expect(len(self.new.model) or not len(self.earlier.model), "there is no new candidate")
+
+
+@dataclass(frozen=True, eq=False)
+class CellCounts(Record):
+    """There is a table for each arm within each set of rows that some model learns from."""
+
+    sizes: Array  # (tables, 1 + cells), of which the first is everybody
+    overlaps: Array  # (tables, judged cells, cells)
+
+    def __sub__(self, other: "CellCounts") -> "CellCounts":
+        return CellCounts(self.sizes - other.sizes, self.overlaps - other.overlaps)
+
+
+class CellQuery(SummedQuery[CellRequest, CellCounts]):
+    name = "cells"
+    sends = (
+        "For each arm, how many patients each level, missing value or candidate term picks out, "
+        "and how many each pair of them share. A site that is alone in its total is not asked."
+    )
+    max_rounds = 2 + MOST_BATCHES
+    request = CellRequest
+    reply = CellCounts
+    encoding = WHOLE
+
+    def members(self, study: Study, request: CellRequest) -> Members:
+        return request.members
+
+    def check_request(self, study: Study, request: CellRequest) -> None:
+        expect(len(request.members) > 1, "a site's own counts stay at the site")
+
+    def reply_shapes(self, study: Study, request: CellRequest) -> Shapes:
+        tables, judged, cells = request.shape(study)
+        return {"sizes": (tables, 1 + cells), "overlaps": (tables, judged, cells)}
+
+    def compute(self, rows: Rows, request: CellRequest) -> CellCounts:
+        return rows.latest("cells", request.digest, lambda: _count(rows, request))
+
+
+def _count(rows: Rows, request: CellRequest) -> CellCounts:
+    layout, study, roster = request.layout, rows.study, request.layout.roster
+    outcome = lent_targets(rows, layout, request.members, guard_events=False)[0]
+    speaks = request.takes_part[request.members.index(rows.place)]
+    speaks &= not roster.silent(request.members, roster.min_cell)[rows.place]
+    terms, judged = Candidates.joined([request.earlier, request.new]).terms, request.shape(study)[1]
+
+    def work(index: int) -> tuple[Array, ...]:
+        chunk = prepared(rows, layout, index)
+        cells = [np.ones(len(chunk.at)), layout.inputs.cells(chunk.covariates, chunk.values)]
+        if len(terms):
+            cells.append(terms.values(layout.inputs, chunk.covariates, chunk.values, slopes=False))
+        else:
+            cells.append((outcome[chunk.at] == 1) & study.outcome.kind.is_risk)
+            for covariate, code in subgroup_classes(study):
+                column = chunk.covariates[:, covariate]
+                cells.append(np.isnan(column) if np.isnan(code) else column == code)
+        table = np.column_stack([np.asarray(each, np.float32) for each in cells])
+        sets = [speaks]
+        sets += [speaks & ~np.isnan(outcome[chunk.at])] * roster.outcomes_missing
+        sets += [speaks & rows.has_every_arm] * (not roster.has_every_arm.all())
+        pieces = [
+            table[each & (chunk.arm == arm)] for each in sets for arm in range(len(rows.arms))
+        ]
+        sizes = np.array([piece.sum(axis=0) for piece in pieces])
+        return sizes, np.array([piece[:, -judged:].T @ piece[:, 1:] for piece in pieces])
+
+    return CellCounts(*(sums.astype(np.int64) for sums in rows.total(work, LENDING_CHUNKS)))
+
+
+CELLS = CellQuery()
+
+
+@dataclass(frozen=True, eq=False)
+class CellClaim(Checked):
+    """The total for a request. There is none for a lone site, or where nobody was asked."""
+
+    request: CellRequest
+    total: CellCounts | None
+    receipts: Array
+    whole_study: (
+        "CellClaim | None"  # for a group's inputs, since the other sites are the difference
+    )
+
+    def objections(self, rows: Rows) -> Array:
+        """(judged cells,): those that the site with these `rows` votes against."""
+        request, roster = self.request, self.request.layout.roster
+        members, study = request.members, rows.study
+        if (self.total is None and len(members) > 1) or not request.takes_part.any():
+            return np.ones(request.shape(study)[1], bool)
+        own = CELLS.compute(rows, request)
+        views = [own] if self.total is None else [self.total, self.total - own]
+        # A site that lends on more weights than the others is alone in the sums for those.
+        shares = np.array([budgets(roster, members, model) for model in (OUTCOME, PROPENSITY)])
+        if np.any(shares[:, members.index(rows.place)] > shares.min(axis=1)):
+            views.append(own)
+        if self.total and self.whole_study and self.whole_study.total:
+            views.append(self.whole_study.total - self.total)
+        sizes = np.vstack([view.sizes for view in views])
+        overlaps = np.vstack([view.overlaps for view in views])
+        found = exposing(sizes, overlaps, request.kinds(study), roster.min_cell)
+        if not len(request.new.model):
+            _flag_remainders(found, sizes, request.layout)
+        return found
+
+    def check(self, site: Witness) -> None:
+        if self.total is not None:
+            site.confirm(CELLS, self.request, self.total, self.receipts)
+        if whole := self.whole_study:
+            plain = not len(whole.request.new.model) and not len(self.request.new.model)
+            expect(
+                plain and whole.request.members == self.request.layout.roster.everybody,
+                "not the study's",
+            )
+
+
+def _flag_remainders(found: Array, sizes: Array, layout: Layout) -> None:
+    """Flag all of a covariate's indicators, where those in its other classes could be few.
+
+    Which classes those are depends on the other sites' votes too, so any small class counts.
+    """
+    inputs, min_cell = layout.inputs, layout.roster.min_cell
+    for covariate in np.unique(inputs.covariate[inputs.code != VALUE]):
+        own = np.flatnonzero((inputs.covariate == covariate) & (inputs.code != VALUE))
+        rest = sizes[:, 0] - sizes[:, 1 + own].sum(axis=1)
+        small = is_small(rest, min_cell) | is_small(sizes[:, 1 + own], min_cell).any(axis=1)
+        found[own] |= np.any(small & (rest < min_cell))
+
+
+@dataclass(frozen=True, eq=False)
+class Votes(Record):
+    against: Array  # (judged cells,): 0, or a random number, which hides how many sites voted
+
+
+class VoteQuery(SummedQuery[CellClaim, Votes]):
+    name = "vote"
+    sends = (
+        "For each level, missing value or candidate term, whether it picks out too few patients to "
+        "be used in a sum. The total shows only that some site said so."
+    )
+    max_rounds = 2 + MOST_BATCHES
+    request = CellClaim
+    reply = Votes
+    encoding = WHOLE
+
+    def members(self, study: Study, request: CellClaim) -> Members:
+        return request.request.members
+
+    def reply_shapes(self, study: Study, request: CellClaim) -> Shapes:
+        return {"against": (request.request.shape(study)[1],)}
+
+    def compute(self, rows: Rows, request: CellClaim) -> Votes:
+        against = request.objections(rows)
+        random = rows.random("vote", int.from_bytes(request.request.digest))
+        numbers = random.integers(-(2**63), 2**63, len(against))
+        return Votes(np.where(against, numbers, 0))
+
+
+VOTE = VoteQuery()
+
+
+@dataclass(frozen=True, eq=False)
+class Clearance(Checked):
+    """The outcome of a vote. A site accepts it only if it holds all of the site's objections."""
+
+    claim: CellClaim
+    flags: Array  # (judged cells,): 1 for a cell that no sum may use
+
+    @property
+    def request(self) -> CellRequest:
+        return self.claim.request
+
+    @property
+    def layout(self) -> Layout:
+        return self.request.layout
+
+    @property
+    def rare_inputs(self) -> Array:
+        """(inputs,), if no candidate was judged."""
+        return np.asarray(self.flags[: self.layout.inputs.size] > 0)
+
+    @property
+    def few_events(self) -> bool:
+        """Whether few have the event, or few lack it, if no candidate was judged."""
+        return bool(self.flags[self.layout.inputs.size])
+
+    @property
+    def rare_subgroups(self) -> Array:
+        """One for each of the `subgroup_classes`, if no candidate was judged."""
+        return np.asarray(self.flags[self.layout.inputs.size + 1 :] > 0)
+
+    def check(self, site: Witness) -> None:
+        expect_whole("flags", self.flags, 0, 1, self.request.shape(site.rows.study)[1])
+        ignored = not self.flags.all() and np.any(self.claim.objections(site.rows) > self.flags)
+        expect(not ignored, "a sum would be over a small cell")

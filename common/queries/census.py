@@ -1,0 +1,136 @@
+"""Census: a site's size, and the roster of all sites that every later request starts from."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from causalrff.common.privacy.cells import ALL_BUT_FEW, LEAST_MIN_CELL, coded, is_small
+from causalrff.common.privacy.masks import Members
+from causalrff.common.queries.base import Checked, OwnQuery, Unasked, Witness
+from causalrff.common.queries.rows import Rows
+from causalrff.common.records import Array, Record, Shapes, expect, expect_whole
+from causalrff.common.study.limits import MAX_FILE_ROWS
+from causalrff.common.study.plan import Study
+
+
+@dataclass(frozen=True, eq=False)
+class SiteCensus(Record):
+    """A small count is replaced by its code (see `coded`)."""
+
+    arms: Array  # (arms,): each one's rows
+    missing_outcomes: Array  # (arms,), coded
+    few_events: Array  # (): 1 if, in some arm, few have the event or few lack it
+    min_cell: Array  # (), from the site's policy
+    excluded: Array  # (reasons,), coded
+
+
+class CensusQuery(OwnQuery[Unasked, SiteCensus]):
+    name = "census"
+    sends = (
+        "The number of patients in each arm, how many of them lack the outcome, how many were left "
+        "out for each reason, whether an arm has few events, and this site's min_cell. Of patients "
+        "who lack the outcome or were left out, a count under min_cell is sent only as 'few'."
+    )
+    max_rounds = 1
+    request = Unasked
+    reply = SiteCensus
+
+    def reply_shapes(self, study: Study, request: Unasked) -> Shapes:
+        arms, reasons = (len(study.arms),), (len(study.exclusion_reasons),)
+        shapes = {"arms": arms, "missing_outcomes": arms, "excluded": reasons}
+        return shapes | {"few_events": (), "min_cell": ()}
+
+    def check_reply(self, study: Study, request: Unasked, reply: SiteCensus) -> None:
+        super().check_reply(study, request, reply)
+        for name, array in reply.arrays().items():
+            low = ALL_BUT_FEW if name in ("missing_outcomes", "excluded") else 0
+            expect_whole(name, array, low, MAX_FILE_ROWS, *array.shape)
+
+    def compute(self, rows: Rows, request: Unasked) -> SiteCensus:
+        cohort, arms = rows.cohort, rows.arms
+        arm = cohort.treatment.astype(int)
+        missing = np.bincount(arm[np.isnan(cohort.outcome)], minlength=len(arms))
+        events = np.bincount(arm[cohort.outcome == 1], minlength=len(arms))
+        few = is_small([events, arms - missing - events], rows.min_cell).any()
+        return SiteCensus(
+            arms=arms,
+            missing_outcomes=coded(missing, arms, rows.min_cell),
+            few_events=np.array(int(few and rows.study.outcome.kind.is_risk)),
+            min_cell=np.array(min(rows.min_cell, MAX_FILE_ROWS)),
+            excluded=coded(np.array(cohort.excluded), 0, rows.min_cell),
+        )
+
+
+CENSUS = CensusQuery()
+
+
+@dataclass(frozen=True, eq=False)
+class Roster(Checked):
+    """Every site's census, but for its exclusions.
+
+    A site can check only its own line. That is enough, because masks cancel only between sites that
+    were sent the same roster.
+    """
+
+    arms: Array  # (sites, arms)
+    missing_outcomes: Array  # (sites, arms), coded
+    few_events: Array  # (sites,)
+    policy_min_cell: Array  # (sites,)
+
+    @property
+    def rows(self) -> Array:
+        """(sites,)"""
+        return np.asarray(self.arms.sum(axis=1))
+
+    @cached_property
+    def everybody(self) -> Members:
+        return tuple(range(len(self.arms)))
+
+    @cached_property
+    def has_every_arm(self) -> Array:
+        """(sites,)"""
+        return np.asarray(self.arms.all(axis=1))
+
+    @cached_property
+    def arm_shares(self) -> Array:
+        """(arms,), over the sites that have every arm."""
+        counts = self.arms[self.has_every_arm].sum(axis=0)
+        return np.asarray(counts / counts.sum())
+
+    @cached_property
+    def min_cell(self) -> int:
+        """The least cell in any sum that a model is fitted from."""
+        return max(LEAST_MIN_CELL, int(self.policy_min_cell.max()))
+
+    @cached_property
+    def outcomes_missing(self) -> bool:
+        return bool(self.missing_outcomes.any())
+
+    @cached_property
+    def recorded(self) -> Array:
+        """(sites, arms): how many outcomes each can lend at least, whatever a code hides."""
+        missing = np.where(self.missing_outcomes == ALL_BUT_FEW, self.arms, self.missing_outcomes)
+        left = self.arms - np.where(missing == 0, 0, np.maximum(missing, self.min_cell))
+        return np.where((missing != 0) & (left < self.min_cell), 0, left)
+
+    def silent(self, members: Members, min_cell: int) -> Array:
+        """(sites,): which must add nothing to a total over these `members`.
+
+        They have an arm under `min_cell`, and the other members are too few to hide it, once any
+        one of them has taken its own term off the total.
+        """
+        counts = self.arms[list(members)]
+        exposed = is_small([counts.sum(axis=0), *(counts.sum(axis=0) - counts)], min_cell).any()
+        return np.asarray(is_small(self.arms, min_cell).any(axis=1) & exposed)
+
+    def check(self, site: Witness) -> None:
+        rows = site.rows
+        sites, own = len(rows.study.sites), CENSUS.compute(rows, Unasked())
+        lines = own.arms, own.missing_outcomes, own.few_events, own.min_cell
+        for (name, table), line in zip(self.own_arrays().items(), lines, strict=True):
+            low = ALL_BUT_FEW if name == "missing_outcomes" else 0
+            expect_whole(name, table, low, MAX_FILE_ROWS, sites, *line.shape)
+            expect(np.array_equal(table[rows.place], line), "the roster is wrong about this site")
+        expect(self.has_every_arm.any(), "no site has every arm")
+        site.commit("roster", self.digest)

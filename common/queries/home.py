@@ -1,0 +1,231 @@
+"""A site's own models: what the others' rows say, and then its own rows. They stay at the site."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from causalrff.common.kernels.terms import Terms
+from causalrff.common.models.design import Design
+from causalrff.common.models.linear import Posterior, Quadratic, held_out_shifts
+from causalrff.common.models.selection import Scales, learned_variances, price, select_terms
+from causalrff.common.queries.base import Checked, Witness
+from causalrff.common.queries.fit import FitState, Lender
+from causalrff.common.queries.group import PeerGroup
+from causalrff.common.queries.lending import home_targets, reserves
+from causalrff.common.queries.nominate import best_terms
+from causalrff.common.queries.rows import Rows
+from causalrff.common.queries.site_model import SiteModel
+from causalrff.common.records import Array, Record, expect, expect_shape, symmetric, triangle_size
+
+_MOST_STEPS = 12
+_TERM_ROUNDS = 4
+_SETTLING_CHUNKS = 8
+# Newton's method stops when a further step would gain this little log likelihood for each row.
+_SETTLED = 2e-5
+# Enough of a likelihood's longest steps to reach any logit.
+_REPEATS = 6
+
+
+@dataclass(frozen=True, eq=False)
+class GroupPosterior(Record):
+    """One model's weights for a group: its leading features, and then the chosen terms."""
+
+    terms: Array  # which of the pool's candidates were chosen
+    variances: Array  # (features + terms,): each weight's prior variance
+    noise: Array  # (): a factor on the tuned noise
+    precision: Array  # a triangle. It holds what the group's sites lent in their last step.
+    shift: Array
+
+    @property
+    def loss(self) -> Quadratic:
+        return Quadratic(symmetric(self.precision), self.shift)
+
+
+@dataclass(frozen=True, eq=False)
+class FinalFit(Checked):
+    """All that a site needs for its own models. A run has only one."""
+
+    state: FitState
+    posteriors: tuple[GroupPosterior, ...]  # one for each model
+
+    @property
+    def group(self) -> PeerGroup:
+        return self.state.pool.group
+
+    def at_home(self, rows: Rows) -> dict[str, "HomeModel"]:
+        """Each nuisance model by its name, on a site's `rows`."""
+        names = [model.name for model in self.group.kernels.models(rows.study)]
+        return rows.latest(
+            "home",
+            self.digest,
+            lambda: {name: HomeModel(rows, self, at) for at, name in enumerate(names)},
+        )
+
+    def check(self, site: Witness) -> None:
+        expect(len(self.posteriors) == len(self.state.paths), "there is not one fit for each model")
+        for index, (each, path) in enumerate(zip(self.posteriors, self.state.paths, strict=True)):
+            self.state.check_terms(index, each.terms)
+            features, terms = (
+                self.group.kernels.features(site.rows.study, index).size,
+                len(each.terms),
+            )
+            shared = self.group.shared_features(site.rows.study, index).max() if path.steps else 0
+            expect_shape("variances", each.variances, features + terms)
+            expect_shape("noise", each.noise)
+            expect_shape("shift", each.shift, range(shared + terms, features + terms + 1))
+            expect_shape("precision", each.precision, triangle_size(len(each.shift)))
+            expect(np.all(each.variances > 0) and each.noise > 0, "a variance is out of range")
+            expect(
+                not path.steps or np.isin(each.terms, path.steps[-1].terms).all(),
+                "a term was not tested",
+            )
+        site.commit("final fit", self.digest)
+
+
+def site_prior(design: Design, group: Posterior, variances: Array, within: float) -> Posterior:
+    """The distribution of one site's weights, before its rows are seen.
+
+    Args:
+        design: The site's.
+        group: The distribution of the group's weights: leading features, and then the first terms.
+        variances: The prior's, for all features and those terms.
+        within: The correlation between two members' weights.
+    """
+    size = design.features.size
+    leading = len(group.mean) - (len(variances) - size)
+    at = np.append(np.arange(leading), np.arange(size, len(variances)))
+    loading, departure = (
+        np.where((at > 0) & (at < size), np.sqrt(within), 1),
+        (1 - within) * variances[at],
+    )
+    departure[at == 0] = design.features.own_level
+    return group.loosened(loading, departure).placed(at, variances)
+
+
+class HomeModel:
+    """The model at an `index` of a `final` fit, given all of a site's `rows`.
+
+    Attributes:
+        design: Its columns. A site that lent on no term may have grown some of its own.
+        posterior: That of its weights.
+        likelihood: Turns a prediction into a mean.
+    """
+
+    def __init__(self, rows: Rows, final: FinalFit, index: int) -> None:
+        group, sent, layout = final.group, final.posteriors[index], final.group.kernels.layout
+        targets = home_targets(rows, layout, group.kernels.models(rows.study)[index])
+        self._model = model = SiteModel(rows, group.kernels, index, group.own, targets, None)
+        self._noise = float(sent.noise)
+        self.likelihood = model.likelihood
+        self.design = model.design(final.state.pool.candidates.take(sent.terms).terms)
+        self._steps: list[tuple[Design, Array]] = []
+        others = sent.loss + self._own_part(rows, final, index) * (-1 / self._noise)
+        self._borrowed = site_prior(
+            self.design, others.posterior(), sent.variances, group.within[index]
+        ).quadratic()
+        self._home_terms, self._repeats = np.zeros(0), _REPEATS if self._steps else 1
+        self._settle()
+        if not reserves(group.roster, group.members)[group.members.index(rows.place)]:
+            self._grow_terms(sent.variances, group.roster.min_cell)
+
+    def predictions(self, covariates: Array, as_if_known: Array | None = None) -> Array:
+        """(rows, arms) at `covariates`, from all the rows. See `Design.values` for `as_if_known`."""
+        return self.design.predictions(
+            self.design.columns(covariates, as_if_known), self.posterior.mean
+        )
+
+    def held_out(self, index: int) -> tuple[Array, Array]:
+        """(rows, arms) twice for chunk `index`: without each row or its cluster, and with all rows.
+
+        They are predictions, which the `likelihood` turns into means.
+        """
+        model, design, mean = self._model, self.design, self.posterior.mean
+        chunk, found = model.chunk(index), model.linearised(self._path, index)
+        columns, contrasts = np.hstack(model.columns(design, index)), design.contrasts(chunk.arm)
+        parts = np.equal.outer(design.part, range(design.parts)).astype(np.float32)
+        fitted = columns @ (parts * mean[:, None].astype(np.float32))
+        weights = found.weights / (model.noise * self._noise)
+        residuals, starts = (
+            found.responses - fitted.sum(axis=1),
+            model.rows.cluster_starts(chunk.at),
+        )
+        shifts = held_out_shifts(columns, weights, residuals, self.posterior.covariance, starts)
+        shifts *= columns
+        held_out = fitted + shifts @ parts
+        return design.by_arm((held_out / contrasts).astype(float)), design.by_arm(
+            (fitted / contrasts).astype(float)
+        )
+
+    def _own_part(self, rows: Rows, final: FinalFit, index: int) -> Quadratic:
+        """What this site lent to the group's posterior. Its rows must not count twice."""
+        sent, steps = final.posteriors[index], final.state.paths[index].steps
+        size, terms = len(sent.shift), len(sent.terms)
+        if not steps:
+            return Quadratic(np.zeros((size, size)), np.zeros(size))
+        lender = Lender.at(rows, final.state, index, len(steps) - 1)
+        leading, lent = np.arange(lender.shared), lender.lent(steps[-1].terms)
+        chosen = lent.take(
+            np.append(leading, lender.shared + np.searchsorted(steps[-1].terms, sent.terms))
+        )
+        self._steps = [Lender.at(rows, final.state, index).latest]
+        return chosen.placed(np.append(leading, np.arange(size - terms, size)), size)
+
+    def _path(self, index: int) -> Array:
+        found = [self._model.predictions(design, weights, index) for design, weights in self._steps]
+        return np.column_stack([self._model.no_path(index), *found[:1] * self._repeats, *found[1:]])
+
+    def _settle(self) -> None:
+        """Newton's method. The path ends one step short, where the posterior's loss was taken."""
+        model = self._model
+        judged = len(model.rows.leading(_SETTLING_CHUNKS))
+        for _ in range(_MOST_STEPS):
+            self.posterior = self._given(model.loss(self.design, self._path) * (1 / self._noise))
+            self._steps.append((self.design, self.posterior.mean))
+            if model.unsettled(self._path, _SETTLING_CHUNKS) <= _SETTLED * judged:
+                break
+        self._steps.pop()
+
+    def _given(self, loss: Quadratic) -> Posterior:
+        """The posterior. Each own input learns its prior variance, since a rare one may be strong."""
+        size, borrowed, shareable = (
+            len(loss.shift),
+            len(self._borrowed.shift),
+            self.design.shareable,
+        )
+        loss = loss + self._borrowed.placed(np.arange(borrowed), size)
+        loss = loss + Quadratic.prior(self._home_terms).placed(np.arange(borrowed, shareable), size)
+        if shareable < size:
+            variances = learned_variances(loss.marginal(shareable), self.design.own_variances)
+            loss = loss + Quadratic.prior(variances).placed(np.arange(shareable, size), size)
+        return loss.posterior()
+
+    def _grow_terms(self, variances: Array, min_cell: int) -> None:
+        model, shared = self._model, self.design.terms.each
+        for _ in range(_TERM_ROUNDS):
+            present = self.design.terms.each[len(shared) :]
+            new = best_terms(model, self.design, self.posterior.mean, self._path, min_cell)
+            if not new:
+                return
+            trial = model.design(Terms.of(shared + present + new))
+            # The own inputs stand with the features, before the candidates.
+            order = np.r_[
+                : len(variances),
+                trial.shareable : len(trial.part),
+                len(variances) : trial.shareable,
+            ]
+            loss = model.loss(trial, self._path).take(order)
+            prices = np.array(
+                [price(term, len(model.rows.study.covariates)) for term in present + new]
+            )
+            scales = Scales(np.append(variances, trial.own_variances), self._noise)
+            chosen = select_terms(
+                [loss], scales, np.append(self._home_terms, np.zeros(len(new))), prices
+            )
+            kept = [term for term, variance in zip(present + new, chosen, strict=True) if variance]
+            if kept == present:
+                return
+            self.design, self._home_terms = (
+                model.design(Terms.of(shared + kept)),
+                chosen[chosen > 0],
+            )
+            self._settle()

@@ -1,0 +1,31 @@
+"""Keep: a site stores its own outcome model. Nothing leaves."""
+
+from causalrff.common.models.fitted import SiteWeights
+from causalrff.common.models.nuisance import OUTCOME
+from causalrff.common.queries.base import OwnQuery, Unasked
+from causalrff.common.queries.home import FinalFit
+from causalrff.common.queries.rows import Rows
+from causalrff.common.records import Shapes
+from causalrff.common.study.plan import Study
+
+
+class KeepQuery(OwnQuery[FinalFit, Unasked]):
+    name = "keep"
+    sends = "Nothing. The site fits its own model from its group's, and keeps it."
+    max_rounds = 1
+    request = FinalFit
+    reply = Unasked
+
+    def reply_shapes(self, study: Study, request: FinalFit) -> Shapes:
+        return {}
+
+    def compute(self, rows: Rows, request: FinalFit) -> Unasked:
+        return Unasked()
+
+    def weights(self, rows: Rows, request: FinalFit) -> SiteWeights:
+        """What the site with these `rows` keeps, for the fit in the `request`."""
+        model = request.at_home(rows)[OUTCOME]
+        return SiteWeights.of(model.design, model.posterior)
+
+
+KEEP = KeepQuery()

@@ -1,0 +1,138 @@
+"""Which of a site's rows, and which values of their targets, go into the sums that it lends."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from causalrff.common.models.nuisance import (
+    OUTCOME,
+    PROPENSITY,
+    RECORDED,
+    NuisanceModel,
+    nuisance_models,
+)
+from causalrff.common.privacy.cells import is_small, padded, weight_budgets
+from causalrff.common.privacy.masks import Members
+from causalrff.common.queries.census import Roster
+from causalrff.common.queries.ranks import Layout
+from causalrff.common.queries.rows import Rows
+from causalrff.common.records import Array
+
+# Features come first. Of a budget beyond this many weights, half is kept for candidate terms ...
+_FEATURES_FIRST = 60
+# ... if that allows a few rounds of nominations, and up to what ten rounds can use.
+_LEAST_RESERVE, _MOST_RESERVE = 30, 400
+# The curvature for n/3 weights has more numbers than n rows of 25 covariates have, from here down.
+LEAST_ROWS_TO_LEND_ALONE = 500
+
+
+@dataclass(frozen=True, eq=False)
+class Prepared:
+    """A chunk as the models see it."""
+
+    covariates: Array  # without stray values
+    values: Array  # their `Inputs.values`
+    arm: Array
+    at: Array  # their places in the cohort
+
+    @property
+    def nbytes(self) -> int:
+        return self.covariates.nbytes + self.values.nbytes
+
+
+def prepared(rows: Rows, layout: Layout, index: int) -> Prepared:
+    """The chunk of `rows` with this `index`, under a `layout`."""
+
+    def make() -> Prepared:
+        chunk = rows.chunk(index)
+        covariates = layout.inputs.without_strays(chunk.covariates)
+        return Prepared(covariates, layout.inputs.values(covariates), chunk.treatment, chunk.at)
+
+    rows.enter(layout.digest)
+    return rows.cached(("prepared", index), make)
+
+
+def models_of(rows: Rows, layout: Layout) -> list[NuisanceModel]:
+    """The nuisance models of the study that has these `rows` and this `layout`."""
+    return nuisance_models(rows.study, layout.roster.outcomes_missing)
+
+
+def learning_rows(roster: Roster, members: Members, model: str) -> Array:
+    """(members,): how many rows each of the `roster`'s `members` lends to a `model`, at least."""
+    by_model = {
+        OUTCOME: roster.recorded.sum(axis=1),
+        PROPENSITY: roster.rows * roster.has_every_arm,
+    }
+    counts = by_model.get(model, roster.rows) * ~roster.silent(members, roster.min_cell)
+    return np.asarray(counts[list(members)])
+
+
+def budgets(roster: Roster, members: Members, model: str) -> Array:
+    """(members,): for how many of a `model`'s weights each of the `roster`'s `members` may lend."""
+    return weight_budgets(learning_rows(roster, members, model))
+
+
+def may_lend(roster: Roster, members: Members) -> bool:
+    """Whether these `members` of the `roster` send gradients. A small site without peers does not."""
+    alone = len(members) == 1 < len(roster.rows)
+    return not alone or roster.rows[members[0]] >= LEAST_ROWS_TO_LEND_ALONE
+
+
+def reserves(roster: Roster, members: Members) -> Array:
+    """(members,): on how many candidate terms, in any one model, each of them may lend."""
+    least = np.minimum(*(budgets(roster, members, model) for model in (OUTCOME, PROPENSITY)))
+    reserve = np.minimum((least - _FEATURES_FIRST) // 2, _MOST_RESERVE)
+    return np.where(reserve < _LEAST_RESERVE, 0, reserve) * may_lend(roster, members)
+
+
+def home_targets(rows: Rows, layout: Layout, model: NuisanceModel) -> Array:
+    """(rows,): what a `model` learns from at home. A stray outcome is pulled in."""
+    scale, targets = layout.outcome_scale, model.target(rows.cohort)
+    return np.clip(targets, *scale.usual) if scale and model.name == OUTCOME else targets
+
+
+def lent_targets(rows: Rows, layout: Layout, members: Members, guard_events: bool) -> list[Array]:
+    """For each model, the (rows,) targets behind a total, with NaN for a row that is not lent.
+
+    Args:
+        rows: The site's.
+        layout: The study's.
+        members: The sites in the total.
+        guard_events: Whether the total has too few events, or too few without, to hide them.
+    """
+
+    def make() -> list[Array]:
+        roster, lacking = layout.roster, _lacking_outcome(rows, layout.roster, members)
+        found = {model.name: model.target(rows.cohort) for model in models_of(rows, layout)}
+        outcome = found[OUTCOME] = np.where(lacking, np.nan, found[OUTCOME])
+        if scale := layout.outcome_scale:
+            np.clip(outcome, *scale.fence, out=outcome)
+        elif guard_events:
+            _hide_few_events(outcome, rows.cohort.treatment, roster.min_cell)
+        if RECORDED in found:
+            found[RECORDED] = np.asarray(~lacking, float)
+        if roster.silent(members, roster.min_cell)[rows.place]:
+            return [np.full(rows.count, np.nan)] * len(found)
+        return list(found.values())
+
+    return rows.latest("lent", (layout.digest, members, guard_events), make)
+
+
+def _lacking_outcome(rows: Rows, roster: Roster, members: Members) -> Array:
+    """Those who lack it, with enough others that two models' sums do not differ by a few rows."""
+    arm, lacking = rows.cohort.treatment.astype(int), np.isnan(rows.cohort.outcome)
+    if not lacking.any():
+        return lacking
+    # With one such patient at each of so many sites, the total hides them without any one site.
+    hidden = np.count_nonzero(roster.missing_outcomes[list(members)], axis=0) > roster.min_cell
+    lacking = np.where(hidden[arm], lacking, padded(lacking, arm, rows.shuffled, roster.min_cell))
+    left = np.bincount(arm[~lacking], minlength=len(rows.arms))
+    return np.asarray(lacking | (is_small(left, roster.min_cell) & (left < rows.arms))[arm])
+
+
+def _hide_few_events(outcome: Array, arm: Array, min_cell: int) -> None:
+    for value in np.unique(arm):
+        lent = (arm == value) & ~np.isnan(outcome)
+        events, count = outcome[lent].sum(), lent.sum()
+        if is_small([events, count - events], min_cell).any():
+            outcome[lent] = events > count / 2

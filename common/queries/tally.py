@@ -1,0 +1,62 @@
+"""Tally: how many patients of each arm have each level, each missing value and the event."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from causalrff.common.kernels.inputs import level_counts
+from causalrff.common.privacy.cells import FEW
+from causalrff.common.privacy.fixed_point import WHOLE
+from causalrff.common.privacy.withholding import withhold
+from causalrff.common.queries.base import SummedQuery
+from causalrff.common.queries.census import Roster
+from causalrff.common.queries.rows import Rows
+from causalrff.common.records import Array, Record, Shapes
+from causalrff.common.study.plan import Study
+
+
+@dataclass(frozen=True, eq=False)
+class Tally(Record):
+    """In a study of one site, `FEW` stands for a count that the site withheld."""
+
+    covariates: Array  # (possible inputs, arms), in the order of `possible_inputs`
+    outcome: Array  # (3, arms): no event (or any measurement), the event, and missing
+
+
+class TallyQuery(SummedQuery[Roster, Tally]):
+    name = "tally"
+    sends = (
+        "For each arm, how many patients have each level of each covariate, lack each covariate, "
+        "have the event, and lack the outcome."
+    )
+    max_rounds = 1
+    request = Roster
+    reply = Tally
+    encoding = WHOLE
+
+    def reply_shapes(self, study: Study, request: Roster) -> Shapes:
+        classes, arms = int(np.sum(np.maximum(level_counts(study), 1) + 1)), len(study.arms)
+        return {"covariates": (classes, arms), "outcome": (3, arms)}
+
+    def compute(self, rows: Rows, request: Roster) -> Tally:
+        study, cohort = rows.study, rows.cohort
+        arm, arms = cohort.treatment.astype(int), len(study.arms)
+
+        def table(column: Array, levels: int, classes: int) -> Array:
+            codes = np.where(np.isnan(column), classes, column if levels else 0).astype(int)
+            counts = np.bincount(codes * arms + arm, minlength=(classes + 1) * arms).reshape(
+                -1, arms
+            )
+            if len(study.sites) > 1:
+                return counts
+            shown = np.array(withhold(counts, rows.min_cell).cells, float)
+            return np.nan_to_num(shown, nan=FEW).astype(np.int64)
+
+        columns = zip(cohort.covariates.T, level_counts(study), strict=True)
+        return Tally(
+            np.vstack([table(column, levels, max(levels, 1)) for column, levels in columns]),
+            table(cohort.outcome, 2 * study.outcome.kind.is_risk, 2),
+        )
+
+
+TALLY = TallyQuery()

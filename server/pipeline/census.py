@@ -1,0 +1,61 @@
+"""The first stage: count the patients, and refuse data that cannot support the study."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from causalrff.common.errors import InputError
+from causalrff.common.names import listed, quoted
+from causalrff.common.queries.base import Unasked
+from causalrff.common.queries.census import CENSUS, Roster
+from causalrff.common.queries.tally import TALLY, Tally
+from causalrff.common.records import Array, Record
+from causalrff.server.pipeline.session import Session
+
+
+@dataclass(frozen=True, eq=False)
+class Census(Record):
+    roster: Roster
+    excluded: Array  # (sites, reasons), coded
+    tally: Tally
+
+
+def take_census(session: Session) -> Census:
+    """Count the patients of the `session`'s sites."""
+    study, replies = (
+        session.study,
+        session.each(CENSUS, dict.fromkeys(session.everybody, Unasked())),
+    )
+    *lines, excluded = (
+        np.array([each.arrays()[name] for each in replies]) for name in replies[0].arrays()
+    )
+    roster = Roster(*lines)
+    if empty := [site for site, rows in zip(session.sites, roster.rows, strict=True) if not rows]:
+        raise InputError(
+            f"no row is left at {listed(empty)}: each is ineligible, or lacks its treatment. "
+            "Check the data, or leave the site out of the study."
+        )
+    if not roster.has_every_arm.any():
+        raise InputError(
+            "no site has both treated and control patients, so the treatment's effect cannot be "
+            f"told from the site's. Check the column {quoted(study.treatment.column)} and its labels."
+        )
+    tally = session.total(TALLY, roster).value
+    outcome = quoted(study.outcome.column)
+    for arm, counts in zip(study.arms, tally.outcome.T, strict=True):
+        if not counts[:-1].any():
+            raise InputError(
+                f"no {arm} patient has a value of the outcome {outcome}. Check that column."
+            )
+    if study.outcome.kind.is_risk and not tally.outcome[:-1].any(axis=1).all():
+        cause = "everybody has the event" if tally.outcome[1].any() else "nobody has the event"
+        raise constant_outcome(study.outcome.column, cause)
+    return Census(roster, excluded, tally)
+
+
+def constant_outcome(column: str, cause: str) -> InputError:
+    """The error for an outcome in this `column` that does not vary, for a `cause`."""
+    return InputError(
+        f"the outcome {quoted(column)} is constant: {cause}, so no effect can be estimated. "
+        "Check [outcome] in the study file."
+    )

@@ -1,0 +1,121 @@
+"""Newton steps on the peer groups' weights, for one nuisance model."""
+
+import numpy as np
+
+from causalrff.common.models.linear import Quadratic
+from causalrff.common.models.peers import borrowed_priors
+from causalrff.common.models.selection import Scales, revised_scales, select_terms
+from causalrff.common.queries.fit import LentLoss, NewtonPath, NewtonStep, Wanted
+from causalrff.common.queries.home import GroupPosterior
+from causalrff.common.records import Array, symmetric, triangle, triangle_size
+from causalrff.common.study.plan import Study
+from causalrff.server.pipeline.peers import Peers
+
+# The sites' own steps finish the work, so the shared ones stop at this gain for each row.
+_SETTLED = 5e-4
+
+
+class SharedModel:
+    """The `study`'s model at an `index`, in each of the `peers`' groups that lend.
+
+    Attributes:
+        terms: The prior variance of each chosen term, by its place among the candidates.
+        trace: For each round, how far the loss would still have moved, for each row.
+    """
+
+    def __init__(self, study: Study, peers: Peers, index: int) -> None:
+        kernels = peers.groups[0].kernels
+        self._peers, self._index = peers, index
+        self._features = kernels.features(study, index)
+        self._quadratic = kernels.basis.likelihood(kernels.models(study)[index]).is_quadratic
+        self._noise = kernels.noise(index) if self._quadratic else 1.0
+        self._lending = [at for at, group in enumerate(peers.groups) if group.clearance]
+        self._shared = [
+            int(peers.groups[at].shared_features(study, index).max()) for at in self._lending
+        ]
+        self._scales = Scales(np.ones(self._features.size))
+        self._losses: list[Quadratic] = []  # in the shared features and the chosen terms
+        self._steps: list[list[NewtonStep]] = [[] for _ in peers.groups]
+        self.terms: dict[int, float] = {}
+        self.trace: list[float] = []
+
+    @property
+    def settled(self) -> bool:
+        return not self._lending or (bool(self.trace) and self.trace[-1] < _SETTLED)
+
+    @property
+    def wanted(self) -> Wanted:
+        """What a further step needs."""
+        return Wanted.TERMS if self._quadratic and self._losses else Wanted.ALL
+
+    def path(self, group: int) -> NewtonPath:
+        """The steps so far of the `group` at this place. Only a quadratic loss's last one matters."""
+        return NewtonPath(tuple(self._steps[group][-1 if self._quadratic else 0 :]))
+
+    def step(self, totals: list[LentLoss], asked: Array, prices: Array) -> None:
+        """Choose among the `asked` candidates at their `prices`, given each group's `totals`."""
+        losses = [self._loss(place, total) for place, total in enumerate(totals)]
+        _, rows, unsettled = np.sum([total.totals for total in totals], axis=0)
+        self.trace.append(unsettled / max(rows, 1))
+        variances = np.array([self.terms.get(at, 0.0) for at in asked.tolist()])
+        if np.any(variances == 0):
+            variances = select_terms(losses, self._scales, variances, prices)
+        chosen = np.flatnonzero(variances)
+        self.terms = dict(zip(asked[chosen].tolist(), variances[chosen], strict=True))
+        columns = [np.append(np.arange(shared), shared + chosen) for shared in self._shared]
+        self._losses = [loss.take(at) for loss, at in zip(losses, columns, strict=True)]
+        self._scales = revised_scales(
+            self._losses, self._features, variances[chosen], self._scales, rows * self._quadratic, 2
+        )
+        for group, shared, loss, at in zip(
+            self._lending, self._shared, self._losses, columns, strict=True
+        ):
+            prior = Quadratic.prior(np.append(self._scales.features[:shared], variances[chosen]))
+            mean = np.zeros(shared + len(asked))
+            mean[at] = (loss * (1 / self._scales.noise) + prior).minimum()
+            self._steps[group].append(NewtonStep(asked, mean))
+
+    def posteriors(self) -> tuple[list[GroupPosterior], list[Quadratic]]:
+        """For each group: what its sites are sent, and all that is known of its weights.
+
+        They differ for a site that lent only its signature, and has its rows at home anyway.
+        """
+        peers, terms = self._peers, np.array(list(self.terms.values()))
+        signed = [at for at in range(len(peers.groups)) if at not in self._lending]
+        said = np.any(peers.precision[signed, self._index] > 0, axis=0)
+        leading = max([1, *self._shared, *(1 + np.flatnonzero(said)[-1:])])
+        size, losses = leading + len(terms), {}
+        for at in signed:
+            diagonal = (
+                peers.precision[at, self._index, :leading],
+                peers.shift[at, self._index, :leading],
+            )
+            losses[at] = Quadratic(np.diag(diagonal[0]), diagonal[1]).placed(
+                np.arange(leading), size
+            )
+        for at, shared, loss in zip(self._lending, self._shared, self._losses, strict=True):
+            losses[at] = loss.placed(np.r_[:shared, leading:size], size) * (1 / self._scales.noise)
+        ordered, variances = (
+            [losses[at] for at in sorted(losses)],
+            np.append(self._scales.features[:leading], terms),
+        )
+        priors = borrowed_priors(ordered, variances, float(peers.between[self._index]))
+        known = [prior + loss for prior, loss in zip(priors, ordered, strict=True)]
+        common = (
+            np.array(list(self.terms), np.int64),
+            np.append(self._scales.features, terms),
+            np.array(self._scales.noise),
+        )
+        sent = [priors[at] if at in signed else known[at] for at in range(len(known))]
+        return [
+            GroupPosterior(*common, triangle(each.precision), each.shift) for each in sent
+        ], known
+
+    def _loss(self, place: int, total: LentLoss) -> Quadratic:
+        """Under the tuned noise, with the curvature that was not sent again."""
+        entries = total.precision / self._noise
+        if known := triangle_size(len(total.shift)) - len(entries):
+            entries = np.append(triangle(self._losses[place].precision)[:known], entries)
+        return Quadratic(
+            symmetric(entries), total.shift / self._noise, total.totals[0] / self._noise
+        )
