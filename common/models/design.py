@@ -23,7 +23,7 @@ class Design(Record):
     arm_shares: Array  # (arms,): p
 
     @property
-    def parts(self) -> int:
+    def part_count(self) -> int:
         return len(self.features.left_out)
 
     @property
@@ -34,7 +34,7 @@ class Design(Record):
     @cached_property
     def part(self) -> Array:
         """(columns,): the part that each belongs to."""
-        own = np.repeat(np.arange(self.parts), len(self.own))
+        own = np.repeat(np.arange(self.part_count), len(self.own))
         return np.concatenate([self.features.part, self.terms.table[:, 0], own])
 
     @property
@@ -59,7 +59,7 @@ class Design(Record):
 
     def other_columns(self, covariates: Array, values: Array) -> Array:
         """(rows, terms and own columns), from some rows' `covariates` and their `values`."""
-        own = [values[:, self.own].astype(np.float32)] * self.parts
+        own = [values[:, self.own].astype(np.float32)] * self.part_count
         return np.hstack([self.terms.values(self.inputs, covariates, values), *own])
 
     def columns(self, covariates: Array, as_if_known: Array | None = None) -> Array:
@@ -69,7 +69,7 @@ class Design(Record):
 
     def contrasts(self, arm: Array) -> Array:
         """(rows, parts): what each part is multiplied by, for rows in these `arm`s."""
-        found = np.equal.outer(arm, np.arange(self.parts)) - self.arm_shares[: self.parts]
+        found = np.equal.outer(arm, np.arange(self.part_count)) - self.arm_shares[: self.part_count]
         found[:, 0] = 1
         return np.asarray(found, np.float32)
 
@@ -79,5 +79,5 @@ class Design(Record):
 
     def predictions(self, columns: Array, weights: Array) -> Array:
         """(rows, ..., arms), from (rows, columns) `columns` and (..., columns) `weights`."""
-        parts = [columns @ (weights * (self.part == part)).T for part in range(self.parts)]
+        parts = [columns @ (weights * (self.part == part)).T for part in range(self.part_count)]
         return self.by_arm(np.stack(parts, axis=-1).astype(np.float64))

@@ -61,7 +61,7 @@ class PosteriorModel(Record):
         expect_whole("source", self.source, 0, len(self.weights) - 1, sites)
         expect(self.design_effect >= 1 and self.sd > 0, "a scale is out of range")
         for each in self.weights:
-            each.terms.check(self.design.inputs, self.design.parts)
+            each.terms.check(self.design.inputs, self.design.part_count)
             columns = len(replace(self.design, terms=each.terms).part)
             expect_shape("draws", each.draws, range(3, 2**12), columns)
             expect_shape("left_out", each.left_out, len(study.arms))

@@ -142,7 +142,7 @@ class HomeModel:
         model, design, mean = self._model, self.design, self.posterior.mean
         chunk, found = model.chunk(index), model.linearised(self._path, index)
         columns, contrasts = np.hstack(model.columns(design, index)), design.contrasts(chunk.arm)
-        parts = np.equal.outer(design.part, range(design.parts)).astype(np.float32)
+        parts = np.equal.outer(design.part, range(design.part_count)).astype(np.float32)
         fitted = columns @ (parts * mean[:, None].astype(np.float32))
         weights = found.weights / (model.noise * self._noise)
         residuals, starts = (

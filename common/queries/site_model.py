@@ -69,8 +69,8 @@ class SiteModel:
 
         def features() -> Array:
             found = design.smooth_columns(chunk.values)
-            if design.parts > 1:
-                found *= contrasts @ np.equal.outer(range(design.parts), design.part[:size])
+            if design.part_count > 1:
+                found *= contrasts @ np.equal.outer(range(design.part_count), design.part[:size])
             return found
 
         other = (
