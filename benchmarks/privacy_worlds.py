@@ -30,7 +30,7 @@ def private_study(world: World, epsilon: float, confounding: str = "measured", *
 
 def run(study: Study, cohorts: Mapping[str, Cohort]) -> Result:
     with threadpool_limits(1):
-        return Result(*estimate(study, MemoryFederation(study, cohorts), lambda *_: None))
+        return Result(*estimate(MemoryFederation(study, cohorts), lambda *_: None))
 
 
 def stroke_study(epsilon: float | None, probability: float | None, seed: int = 0) -> Study:

@@ -165,6 +165,20 @@ def check_finite(arrays: Mapping[str, Array]) -> None:
             raise MalformedError(f"{name} is not finite")
 
 
+def nested_shapes(**fields: Shapes | tuple[int, ...]) -> Shapes:
+    """The shapes of a record's arrays, from those of its `fields` that are arrays or records."""
+    found: Shapes = {}
+    for name, each in fields.items():
+        within = {"": each} if isinstance(each, tuple) else {f".{k}": v for k, v in each.items()}
+        found |= {name + key: shape for key, shape in within.items()}
+    return found
+
+
+def zeros(kind: type[RecordT], shapes: Shapes) -> RecordT:
+    """A record of this `kind`, whose arrays have these `shapes` and hold only zeros."""
+    return kind.from_arrays({name: np.zeros(shape) for name, shape in shapes.items()})
+
+
 def expect(condition: object, fault: str) -> None:
     """Raise `MalformedError` with the words `fault`, unless `condition` holds."""
     if not condition:

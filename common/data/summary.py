@@ -1,6 +1,6 @@
 """What was read from a site's table, for its steward's own screen."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Mapping
 
 import numpy as np
 
@@ -13,7 +13,6 @@ from causalrff.common.data.screening import (
     ticked_mend,
     unsettled_strays,
 )
-from causalrff.common.kernels.scaling import Scaling
 from causalrff.common.names import counted, fold, listed, printable, quoted
 from causalrff.common.records import Array
 from causalrff.common.study.cohort import Cohort
@@ -68,8 +67,16 @@ def summarise(reader: Reader, cohort: Cohort) -> str:
     return "\n".join(map(printable, lines))
 
 
-def prediction_notes(reader: Reader, covariates: Array, scaling: Scaling) -> list[str]:
-    """What to bear in mind about predictions for these rows."""
+def prediction_notes(
+    reader: Reader,
+    covariates: Array,
+    ignored: Collection[str],
+    unseen_levels: Mapping[str, list[int]],
+) -> list[str]:
+    """What to bear in mind about predictions for the `covariates` that a `reader` read.
+
+    The model `ignored` some covariates, and nobody in its study had the `unseen_levels`.
+    """
     notes = reader.table.notes()
     if gaps := int(np.isnan(covariates).any(axis=1).sum()):
         notes.append(f"Predictions for {counted(gaps, 'patient')} rest on incomplete covariates.")
@@ -82,28 +89,17 @@ def prediction_notes(reader: Reader, covariates: Array, scaling: Scaling) -> lis
                 f"The study would have left out {counted(count, 'patient')} by "
                 f"{quoted(field.name)}, so its model has seen nobody like them."
             )
-    # A private study's means are noisy, and cannot say that nobody had a level.
-    return notes if reader.study.privacy else [*notes, *_unseen(reader, covariates, scaling)]
-
-
-def _unseen(reader: Reader, covariates: Array, scaling: Scaling) -> Iterator[str]:
-    """The model has no weight for what did not vary in the study, so it passes over it."""
-    kept = list(zip(scaling.columns(reader.study), scaling.centre, strict=True))
-    for field, values in zip(reader.fields, covariates.T, strict=True):
-        own = [(c, mean) for c, mean in kept if c.covariate == field.name and c.kind != "missing"]
-        shares = {column.level: mean for column, mean in own if column.kind == "level"}
-        if not own:
-            yield f"{quoted(field.name)} did not vary in the study, so predictions ignore it."
-        elif shares:
-            # The first level has no column, and takes what the others leave.
-            seen = [*shares, *[0] * bool(abs(sum(shares.values()) - 1) > 1e-9)]
-            unseen = values[~np.isnan(values) & ~np.isin(values, seen)].astype(int)
-            if len(unseen):
-                levels = listed(field.labels[level] for level in np.unique(unseen))
-                yield (
-                    f"Nobody in the study had {quoted(field.name)} = {levels}. "
-                    f"Do not rely on the predictions for {counted(len(unseen), 'such patient')}."
-                )
+        if field.name in ignored:
+            notes.append(
+                f"{quoted(field.name)} did not vary in the study, so predictions ignore it."
+            )
+        elif len(unseen := values[np.isin(values, unseen_levels.get(field.name, []))].astype(int)):
+            levels = listed(field.labels[level] for level in np.unique(unseen))
+            notes.append(
+                f"Nobody in the study had {quoted(field.name)} = {levels}. "
+                f"Do not rely on the predictions for {counted(len(unseen), 'such patient')}."
+            )
+    return notes
 
 
 def _ineligible(field: Field, criterion: Criterion, values: Array) -> int:

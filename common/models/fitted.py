@@ -38,6 +38,7 @@ class PosteriorModel(Record):
     centre: Array  # (): the likelihood's
     sd: Array  # ()
     design_effect: Array  # (): how many times wider clusters make a variance
+    as_if_known: Array  # (covariates,): 1 where patients who lack it borrow from those who have it
     source: Array  # (sites,): whose weights each site has
     weights: tuple[SiteWeights, ...]
 
@@ -60,6 +61,7 @@ class PosteriorModel(Record):
         """Raise `MalformedError` unless it can predict for this `study` at so many `sites`."""
         expect_whole("source", self.source, 0, len(self.weights) - 1, sites)
         expect(self.design_effect >= 1 and self.sd > 0, "a scale is out of range")
+        expect_whole("as_if_known", self.as_if_known, 0, 1, len(study.covariates))
         for each in self.weights:
             each.terms.check(self.design.inputs, self.design.part_count)
             columns = len(replace(self.design, terms=each.terms).part)
@@ -75,7 +77,7 @@ class PosteriorModel(Record):
             replace(self.design, terms=own.terms),
             likelihood(kind.likelihood, float(self.centre), float(self.sd)),
         )
-        predictions = design.predictions(design.columns(covariates), own.draws)
+        predictions = design.predictions(design.columns(covariates, self.as_if_known), own.draws)
         outcomes = link.mean(predictions)
         effects = outcomes[:, :, 1] - outcomes[:, :, 0]
         step = np.sqrt(own.left_out[1]) / 2

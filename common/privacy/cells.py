@@ -26,6 +26,11 @@ def coded(counts: Array, among: ArrayLike, min_cell: int) -> Array:
     return np.where(is_small(counts, min_cell), FEW, rest).astype(np.int64)
 
 
+def blurred(counts: ArrayLike, min_cell: int) -> Array:
+    """`counts` that are to be added up, with half of `min_cell` for any that is small."""
+    return np.where(is_small(counts, min_cell), min_cell / 2, counts)
+
+
 def coarsened(below: Array, rows: int, min_cell: int) -> tuple[Array, int]:
     """Running counts `below`, and their total of `rows`, such that no difference is small."""
     if min_cell < 2:
@@ -57,7 +62,7 @@ def weight_budgets(rows: Array) -> Array:
     return np.asarray(np.maximum(rows, rows.sum() - rows.max()) // ROWS_PER_WEIGHT)
 
 
-def exposing(sizes: Array, overlaps: Array, kinds: Array, min_cell: int) -> Array:
+def exposing(sizes: Array, overlaps: Array, kinds: Array, families: Array, min_cell: int) -> Array:
     """Which judged cells would expose a few patients, alone or beside an earlier cell.
 
     Args:
@@ -66,6 +71,7 @@ def exposing(sizes: Array, overlaps: Array, kinds: Array, min_cell: int) -> Arra
         overlaps: (tables, judged, cells): the rows that the last cells share with each cell.
         kinds: (cells,). Only sums of one kind can be subtracted from one another. A negative kind
             has no complement, and is judged by its size alone.
+        families: (cells,). Cells of one family are not compared, since their query hides the rest.
         min_cell: The least size of a cell.
     """
     first = len(kinds) - overlaps.shape[1]
@@ -74,6 +80,7 @@ def exposing(sizes: Array, overlaps: Array, kinds: Array, min_cell: int) -> Arra
     found |= is_small(rows - every, min_cell).any(axis=0) & (kinds >= 0)
     differ = judged[:, :, None] + every[:, None, :] - 2 * overlaps
     close = (is_small(differ, min_cell) | is_small(rows[:, :, None] - differ, min_cell)).any(axis=0)
+    close &= np.not_equal.outer(families[first:], families)
     close = np.tril(close & np.equal.outer(kinds[first:], kinds) & (kinds >= 0), first - 1)
     for at in np.flatnonzero(close.any(axis=1)):
         found[first + at] |= np.any(close[at] & ~found)

@@ -10,6 +10,9 @@ from causalrff.common.queries.nominate import NOMINATE
 from causalrff.common.queries.private.allowed import releases_for
 from causalrff.common.queries.pursue import PURSUE
 from causalrff.common.queries.ranks import RANKS
+from causalrff.common.queries.scoring.omission import OMISSION
+from causalrff.common.queries.scoring.profile import PROFILE
+from causalrff.common.queries.scoring.score import SCORE, SITE_SCORE
 from causalrff.common.queries.signature import SIGNATURE
 from causalrff.common.queries.tally import TALLY
 from causalrff.common.queries.tune import TUNE
@@ -19,5 +22,6 @@ from causalrff.common.study.plan import Study
 def queries_for(study: Study) -> dict[str, AnyQuery]:
     """Those that the `study` allows, by name, in the order of their first use."""
     allowed: list[AnyQuery] = [CENSUS, TALLY, RANKS, CELLS, VOTE, DESCRIBE, TUNE, PURSUE]
-    allowed += [SIGNATURE, FIT, NOMINATE, KEEP]
+    allowed += [SIGNATURE, FIT, NOMINATE, KEEP, PROFILE]
+    allowed += [OMISSION] * (study.treatment.probability is None) + [SCORE, SITE_SCORE]
     return {query.name: query for query in (releases_for(study) if study.privacy else allowed)}

@@ -34,6 +34,11 @@ def subgroup_classes(study: Study) -> list[tuple[int, float]]:
     ]
 
 
+def _subgroup_cells(study: Study) -> int:
+    """Each class is a cell, and for a risk so are its patients without the event and with it."""
+    return len(subgroup_classes(study)) * (3 if study.outcome.kind.is_risk else 1)
+
+
 @dataclass(frozen=True, eq=False)
 class Candidates(Record):
     terms: Terms
@@ -81,9 +86,7 @@ class CellRequest(Checked):
         """How many tables, judged cells and cells there are under the `study`."""
         roster, inputs, new = self.layout.roster, self.layout.inputs.size, len(self.new.model)
         tables = len(study.arms) * (1 + roster.outcomes_missing + (not roster.has_every_arm.all()))
-        cells = inputs + (
-            len(self.earlier.model) + new if new else 1 + len(subgroup_classes(study))
-        )
+        cells = inputs + (len(self.earlier.model) + new if new else 1 + _subgroup_cells(study))
         return tables, new or cells, cells
 
     def kinds(self, study: Study) -> Array:
@@ -91,12 +94,21 @@ class CellRequest(Checked):
         inputs, slopes = self.layout.inputs, {(): 0}
         kinds = np.where(inputs.is_indicator, 0, -1)
         if not len(self.new.model):
-            return np.concatenate([kinds, [1], np.full(len(subgroup_classes(study)), 2)])
+            is_class = np.arange(_subgroup_cells(study)) < len(subgroup_classes(study))
+            return np.concatenate([kinds, [1], np.where(is_class, 2, -1)])
         keys = [
             tuple(factor.input for factor in term.factors if factor.shape == Shape.SLOPE)
             for term in self.earlier.terms.each + self.new.terms.each
         ]
         return np.append(kinds, [slopes.setdefault(key, len(slopes)) for key in keys])  # type: ignore[arg-type]
+
+    def families(self, study: Study) -> Array:
+        """(cells,) under the `study`: each its own, but one for all of a subgroup's classes."""
+        found, first = np.arange(self.shape(study)[2]), self.layout.inputs.size + 1
+        if not len(self.new.model):
+            owners = [-1 - covariate for covariate, _ in subgroup_classes(study)]
+            found[first : first + len(owners)] = owners
+        return found
 
     def check(self, site: Witness) -> None:
         rows, layout = site.rows, self.layout
@@ -163,9 +175,15 @@ def _count(rows: Rows, request: CellRequest) -> CellCounts:
             cells.append(terms.values(layout.inputs, chunk.covariates, chunk.values, slopes=False))
         else:
             cells.append((outcome[chunk.at] == 1) & study.outcome.kind.is_risk)
-            for covariate, code in subgroup_classes(study):
-                column = chunk.covariates[:, covariate]
-                cells.append(np.isnan(column) if np.isnan(code) else column == code)
+            classes = [
+                np.isnan(chunk.covariates[:, at])
+                if np.isnan(code)
+                else chunk.covariates[:, at] == code
+                for at, code in subgroup_classes(study)
+            ]
+            cells += classes
+            for event in (0, 1) * study.outcome.kind.is_risk:
+                cells += [each & (outcome[chunk.at] == event) for each in classes]
         table = np.column_stack([np.asarray(each, np.float32) for each in cells])
         sets = [speaks]
         sets += [speaks & ~np.isnan(outcome[chunk.at])] * roster.outcomes_missing
@@ -209,7 +227,8 @@ class CellClaim(Checked):
             views.append(self.whole_study.total - self.total)
         sizes = np.vstack([view.sizes for view in views])
         overlaps = np.vstack([view.overlaps for view in views])
-        found = exposing(sizes, overlaps, request.kinds(study), roster.min_cell)
+        kinds, families = request.kinds(study), request.families(study)
+        found = exposing(sizes, overlaps, kinds, families, roster.min_cell)
         if not len(request.new.model):
             _flag_remainders(found, sizes, request.layout)
         return found
@@ -297,7 +316,10 @@ class Clearance(Checked):
 
     @property
     def rare_subgroups(self) -> Array:
-        """One for each of the `subgroup_classes`, if no candidate was judged."""
+        """One for each of the `subgroup_classes`, if no candidate was judged.
+
+        For a risk, as many follow for their patients without the event, and as many with it.
+        """
         return np.asarray(self.flags[self.layout.inputs.size + 1 :] > 0)
 
     def check(self, site: Witness) -> None:

@@ -13,6 +13,9 @@ from causalrff.common.records import Array, Record, Shapes, expect, expect_whole
 from causalrff.common.study.limits import MAX_FILE_ROWS
 from causalrff.common.study.plan import Study
 
+# A site's `few_events`: in some arm, few have the event or few lack it; or else none do.
+FEW_EVENTS, NO_EVENTS = 1, 2
+
 
 @dataclass(frozen=True, eq=False)
 class SiteCensus(Record):
@@ -20,7 +23,7 @@ class SiteCensus(Record):
 
     arms: Array  # (arms,): each one's rows
     missing_outcomes: Array  # (arms,), coded
-    few_events: Array  # (): 1 if, in some arm, few have the event or few lack it
+    few_events: Array  # (): `FEW_EVENTS`, `NO_EVENTS` or 0
     min_cell: Array  # (), from the site's policy
     excluded: Array  # (reasons,), coded
 
@@ -29,8 +32,8 @@ class CensusQuery(OwnQuery[Unasked, SiteCensus]):
     name = "census"
     sends = (
         "The number of patients in each arm, how many of them lack the outcome, how many were left "
-        "out for each reason, whether an arm has few events, and this site's min_cell. Of patients "
-        "who lack the outcome or were left out, a count under min_cell is sent only as 'few'."
+        "out for each reason, whether an arm has few events or none, and this site's min_cell. Of "
+        "patients who lack the outcome or were left out, a count under min_cell is sent as 'few'."
     )
     max_rounds = 1
     request = Unasked
@@ -52,11 +55,12 @@ class CensusQuery(OwnQuery[Unasked, SiteCensus]):
         arm = cohort.treatment.astype(int)
         missing = np.bincount(arm[np.isnan(cohort.outcome)], minlength=len(arms))
         events = np.bincount(arm[cohort.outcome == 1], minlength=len(arms))
-        few = is_small([events, arms - missing - events], rows.min_cell).any()
+        cells = np.array([events, arms - missing - events])[:, arms > 0]
+        few = FEW_EVENTS if is_small(cells, rows.min_cell).any() else NO_EVENTS * (not cells.all())
         return SiteCensus(
             arms=arms,
             missing_outcomes=coded(missing, arms, rows.min_cell),
-            few_events=np.array(int(few and rows.study.outcome.kind.is_risk)),
+            few_events=np.array(few * rows.study.outcome.kind.is_risk),
             min_cell=np.array(min(rows.min_cell, MAX_FILE_ROWS)),
             excluded=coded(np.array(cohort.excluded), 0, rows.min_cell),
         )
@@ -101,7 +105,12 @@ class Roster(Checked):
     @cached_property
     def min_cell(self) -> int:
         """The least cell in any sum that a model is fitted from."""
-        return max(LEAST_MIN_CELL, int(self.policy_min_cell.max()))
+        return max(LEAST_MIN_CELL, self.reporting_min_cell)
+
+    @cached_property
+    def reporting_min_cell(self) -> int:
+        """The least cell in any sum that is reported: the largest that a site's policy asks for."""
+        return int(self.policy_min_cell.max())
 
     @cached_property
     def outcomes_missing(self) -> bool:
@@ -118,10 +127,14 @@ class Roster(Checked):
         """(sites,): which must add nothing to a total over these `members`.
 
         They have an arm under `min_cell`, and the other members are too few to hide it, once any
-        one of them has taken its own term off the total.
+        one of them has taken its own term off the total. Sites that lack an arm are in only some
+        totals, so they and the others cannot hide one another.
         """
-        counts = self.arms[list(members)]
-        exposed = is_small([counts.sum(axis=0), *(counts.sum(axis=0) - counts)], min_cell).any()
+        at, exposed = np.array(members, int), np.zeros(len(self.arms), bool)
+        for stratum in (self.has_every_arm, ~self.has_every_arm):
+            counts = np.hstack([self.arms, self.recorded])[at[stratum[at]]]
+            left = counts.sum(axis=0) - np.vstack([0 * counts[:1], counts])
+            exposed[stratum] = is_small(left, min_cell).any()
         return np.asarray(is_small(self.arms, min_cell).any(axis=1) & exposed)
 
     def check(self, site: Witness) -> None:

@@ -41,6 +41,7 @@ class TallyQuery(SummedQuery[Roster, Tally]):
     def compute(self, rows: Rows, request: Roster) -> Tally:
         study, cohort = rows.study, rows.cohort
         arm, arms = cohort.treatment.astype(int), len(study.arms)
+        silent = request.silent(request.everybody, request.reporting_min_cell)
 
         def table(column: Array, levels: int, classes: int) -> Array:
             codes = np.where(np.isnan(column), classes, column if levels else 0).astype(int)
@@ -48,7 +49,8 @@ class TallyQuery(SummedQuery[Roster, Tally]):
                 -1, arms
             )
             if len(study.sites) > 1:
-                return counts
+                # Otherwise this total, less those that leave the site out, would be its own.
+                return counts * ~silent[rows.place]
             shown = np.array(withhold(counts, rows.min_cell).cells, float)
             return np.nan_to_num(shown, nan=FEW).astype(np.int64)
 

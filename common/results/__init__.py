@@ -13,6 +13,9 @@ from causalrff.common.results.diagnostics import (
     Exclusion,
     Gaps,
     Heterogeneity,
+    LostArm,
+    MissingConfounders,
+    ModelTerm,
     Modifier,
     Overlap,
     Patients,
@@ -37,6 +40,7 @@ __all__ = [
     "Estimate",
     "LatentFacts",
     "Manifest",
+    "PeerSites",
     "PrivacySpent",
     "Results",
     "Sent",
@@ -68,9 +72,20 @@ class PrivacySpent(Entry):
     count_noise: float | None = None  # the standard deviation of each site's row count
 
 
-class TransferFactors(Entry):
+class PeerSites(Entry):
+    """A peer group."""
+
     sites: list[str]
-    factors: list[list[float]]
+    within: float  # the transfer factor between two of them
+
+
+class TransferFactors(Entry):
+    """Sites of two groups have the factor `between` times the root of both groups' `within`."""
+
+    sites: list[str]
+    factors: list[list[float]]  # for each pair of sites; empty if there are many sites
+    groups: list[PeerSites] = Field(default_factory=list)
+    between: float | None = None
 
 
 class LatentFacts(Entry):
@@ -127,6 +142,8 @@ class Results(Entry):
     exclusions: list[Exclusion] | None = None
     baseline: list[Characteristic] | None = None
     missing: list[Gaps] | None = None
+    missing_outcomes: dict[ArmName, LostArm] | None = None
+    missing_confounders: MissingConfounders | None = None
     unrecorded: list[Unrecorded] | None = None
     balance: list[Balance] | None = None
     overlap: Overlap | None = None
@@ -134,5 +151,6 @@ class Results(Entry):
     heterogeneity: Heterogeneity | None = None
     e_value: EValue | None = None
     modifiers: list[Modifier] | None = None
+    terms: list[ModelTerm] | None = None
     latent: LatentFacts | None = None
     convergence: list[Convergence] | None = None

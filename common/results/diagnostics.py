@@ -7,8 +7,15 @@ from pydantic import Field
 from causalrff.common.results.estimates import Count, Entry, Estimate
 
 IMBALANCE = 0.1  # a standardised difference above this is flagged
+MUCH_LOST = 0.1  # an arm that lacks more of its outcomes is named in the answer's own sentence
+
+UNCONFIRMED = (
+    "The model's differences in effect from one patient to the next were not confirmed on held-out "
+    "patients. Do not use them to choose whom to treat. This does not weaken the average effect."
+)
 
 ArmName = Literal["control", "treated"]
+ARM_NAMES: tuple[ArmName, ...] = ("control", "treated")
 Kind = Literal["continuous", "level", "missing"]
 
 
@@ -47,6 +54,29 @@ class Gaps(Entry):
     covariate: str
     rows: Count = None
     sites: dict[str, Count] = Field(default_factory=dict)
+
+
+class LostArm(Entry):
+    """The patients of one arm who lack the outcome."""
+
+    rows: Count = None
+    share: float | None = None  # of the arm
+    sites: dict[str, Count] = Field(default_factory=dict)
+    # How far their outcomes would have to be, on average, from those of like patients who have one,
+    tipping_point: float | None = None  # for the doubly robust estimate to be no effect,
+    interval_tipping_point: float | None = None  # or for its interval to reach no effect
+
+
+class IncompleteCovariate(Entry):
+    covariate: str
+    bias: float  # what an indicator of its missing values would leave in the estimate
+    borrowed: bool  # whether the rows that lack it borrowed their effect from complete rows instead
+
+
+class MissingConfounders(Entry):
+    covariates: list[IncompleteCovariate]
+    with_indicators: Estimate  # the doubly robust estimate if no row borrows its effect
+    sites_left_out: list[str]  # those that lack such a covariate altogether
 
 
 class Unrecorded(Entry):
@@ -88,13 +118,21 @@ class Overlap(SiteOverlap):
 
 
 class BetweenSites(Entry):
-    """Cochran's Q and I² over the sites whose doubly robust effects have intervals."""
+    """Over the sites whose doubly robust effects have intervals."""
 
     sites: int
     q: float | None = None
     p_value: float | None = None
     i_squared: float | None = None
+    tau2: float | None = None  # the variance of the sites' true effects
+    random_effects: Estimate | None = None  # their mean, over all sites like these
+    prediction_interval: tuple[float, float] | None = None  # for the effect at a new site
     leaving_out: dict[str, Estimate] = Field(default_factory=dict)
+
+    @property
+    def differ(self) -> bool:
+        """Whether the sites differ beyond chance, and by much beside their own errors."""
+        return self.p_value is not None and self.p_value < 0.05 and (self.i_squared or 0) > 0.5
 
 
 class Heterogeneity(Entry):
@@ -102,6 +140,10 @@ class Heterogeneity(Entry):
 
     slope: float
     p_value: float  # one-sided
+
+    @property
+    def confirmed(self) -> bool:
+        return self.p_value < 0.05
 
 
 class EValue(Entry):
@@ -118,6 +160,14 @@ class Curve(Entry):
     effect: list[float]
     low: list[float]
     high: list[float]
+
+
+class ModelTerm(Entry):
+    """A cut-off or a product that one of the models chose."""
+
+    model: str  # "outcome", "propensity" or "recorded"
+    effect: bool  # whether it is part of the treatment's effect, and not of the baseline
+    words: str
 
 
 class Modifier(Entry):

@@ -7,7 +7,14 @@ from pydantic import BaseModel, ConfigDict, Field
 Count = int | None
 """None if it is withheld under `min_cell`, or if a private run did not release it."""
 
-ONE_ARM = "only one arm"  # an estimate's note
+# Notes, which say why an estimate or its interval is missing.
+ONE_ARM = "only one arm"
+NO_PATIENTS = "no patients"
+NO_OUTCOME = "an arm has no outcome"
+LACKS_CONFOUNDER = "a confounder is not recorded"
+WITHHELD = "withheld: few patients"
+NO_OVERLAP = "no overlap between the arms"
+SHRUNK = "no interval: shrinkage biases it"
 
 Estimator = Literal["crude", "causalrff", "doubly_robust"]
 

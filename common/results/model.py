@@ -3,7 +3,7 @@
 import io
 import zipfile
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
@@ -12,6 +12,7 @@ from pydantic import BaseModel
 
 from causalrff.common.data import Source, read_covariates
 from causalrff.common.errors import InputError, MalformedError
+from causalrff.common.kernels.scaling import Scaling
 from causalrff.common.models.fitted import PosteriorModel, SiteWeights
 from causalrff.common.models.prediction import Prediction
 from causalrff.common.models.resampled import ResampledModel
@@ -28,6 +29,13 @@ Fitted = PosteriorModel | ResampledModel
 _KINDS: dict[str, type[Fitted]] = {"posterior": PosteriorModel, "resampled": ResampledModel}
 
 
+class Unseen(BaseModel):
+    """What a study gave its model no way to learn."""
+
+    ignored: list[str] = []  # the covariates that did not vary
+    levels: dict[str, list[int]] = {}  # the codes of each covariate's levels that nobody had
+
+
 class _Version(BaseModel):
     format: int
 
@@ -37,6 +45,7 @@ class _Header(_Version):
     sites: tuple[str, ...]
     kind: str = "resampled"
     heterogeneity_confirmed: bool | None = None
+    unseen: Unseen = Unseen()
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +57,7 @@ class Model:
     fitted: Fitted
     # Whether held-out patients confirmed that effects differ, or None if that was not tested.
     heterogeneity_confirmed: bool | None = None
+    unseen: Unseen = field(default_factory=Unseen)
 
     def __repr__(self) -> str:
         return f"<Model of {self.study.name!r} at {listed(self.sites)}>"
@@ -88,6 +98,7 @@ class Model:
             sites=self.sites,
             kind=next(name for name, kind in _KINDS.items() if isinstance(self.fitted, kind)),
             heterogeneity_confirmed=self.heterogeneity_confirmed,
+            unseen=self.unseen,
         ).model_dump_json()
         arrays = {"header": np.frombuffer(header.encode(), np.uint8), **self.fitted.arrays()}
         buffer = io.BytesIO()
@@ -118,7 +129,12 @@ class Model:
                 f"{label} is not a CausalRFF model, or is damaged{cause}. "
                 "Give the model.npz from a study's result folder."
             ) from None
-        return cls(header.study, header.sites, fitted, header.heterogeneity_confirmed)
+        # A private study's means are noisy, and cannot say that nobody had a level.
+        if version == 1 and isinstance(fitted, ResampledModel) and not header.study.privacy:
+            header.unseen = _unseen_in_format_1(header.study, fitted.heads.scaling)
+        return cls(
+            header.study, header.sites, fitted, header.heterogeneity_confirmed, header.unseen
+        )
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -146,6 +162,19 @@ class Model:
 def _from_format_1(arrays: Arrays) -> Arrays:
     """Format 1 did not store its intervals' widths. These are the ones that it meant."""
     return arrays | {"width": np.array(2.7 if "latent.weights" in arrays else 2.4)}
+
+
+def _unseen_in_format_1(study: Study, scaling: Scaling) -> Unseen:
+    """Format 1 kept a column for whatever varied. The first level takes what the others leave."""
+    found, kept = Unseen(), list(zip(scaling.columns(study), scaling.centre, strict=True))
+    for name, covariate in study.covariates.items():
+        shares = {c.level: mean for c, mean in kept if c.covariate == name and c.kind != "missing"}
+        if not shares:
+            found.ignored.append(name)
+        elif covariate.levels:
+            seen = [*shares, *[0] * bool(abs(sum(shares.values()) - 1) > 1e-9)]
+            found.levels[name] = [at for at in range(len(covariate.levels)) if at not in seen]
+    return found
 
 
 def _read_arrays(data: bytes) -> Arrays:

@@ -132,6 +132,7 @@ class _Fitting:
             np.array(link.centre),
             np.array(link.sd),
             np.array(1.0),
+            np.zeros(len(study.covariates), np.int64),
             self._peers.group_of,
             tuple(weights),
         )

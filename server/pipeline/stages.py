@@ -5,13 +5,18 @@ from causalrff.common.queries.kernels import TunedKernels
 from causalrff.common.queries.ranks import Layout
 from causalrff.common.results import Results
 from causalrff.common.results.model import Model
+from causalrff.server.pipeline.allocation import check_counts
 from causalrff.server.pipeline.census import Census, take_census
 from causalrff.server.pipeline.describe import describe
 from causalrff.server.pipeline.federation import Federation
 from causalrff.server.pipeline.fit import Fit, fit
+from causalrff.server.pipeline.infer.findings import final_model, findings
+from causalrff.server.pipeline.infer.manifest import manifest
 from causalrff.server.pipeline.peers import Peers, find_peers
+from causalrff.server.pipeline.private.run import run_privately
 from causalrff.server.pipeline.pursue import pursue
 from causalrff.server.pipeline.ranks import rank_columns
+from causalrff.server.pipeline.score import Scores, score
 from causalrff.server.pipeline.session import Progress, Session
 from causalrff.server.pipeline.tune import Tuning, tune
 
@@ -22,11 +27,16 @@ def estimate(federation: Federation, progress: Progress) -> tuple[Results, Model
     The same study and replies always give the same requests, and so the same result.
     """
     session = Session(federation, progress)
+    if session.study.privacy:
+        return run_privately(session)
     census = session.stage("census", Census, lambda: take_census(session))
+    check_counts(session.study, census.roster)
     layout = session.stage("ranks", Layout, lambda: rank_columns(session, census))
     basis = session.stage("describe", Basis, lambda: describe(session, census, layout))
     tuning = session.stage("tune", Tuning, lambda: tune(session, basis))
     kernels = session.stage("pursue", TunedKernels, lambda: pursue(session, tuning.best))
     peers = session.stage("peers", Peers, lambda: find_peers(session, kernels))
     fitted = session.stage("fit", Fit, lambda: fit(session, peers))
-    return session, peers, fitted
+    scores = session.stage("score", Scores, lambda: score(session, basis, fitted))
+    model = final_model(session.study, census, fitted, scores)
+    return findings(model, manifest(session), census, tuning, peers, fitted, scores), model

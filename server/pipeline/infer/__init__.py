@@ -1,5 +1,1 @@
-"""From the fitted stages to the results."""
-
-from causalrff.server.pipeline.infer.assembly import findings
-
-__all__ = ["findings"]
+"""From the scores to the results. Nothing here asks a site anything."""

@@ -1,187 +1,204 @@
-"""From summed scores to the arms' means, their difference and their ratios, with intervals."""
+"""From the arms' means to their difference and their ratios, with intervals."""
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy.special import expit, logit, stdtrit
 
-from causalrff.common.estimands.scores import Score
+from causalrff.common.queries.scoring.averages import LEAST_EVENTS
 from causalrff.common.records import Array
-from causalrff.common.results.estimates import ONE_ARM, Contrast, Count, Estimate
+from causalrff.common.results.estimates import (
+    NO_OUTCOME,
+    NO_PATIENTS,
+    ONE_ARM,
+    Contrast,
+    Count,
+    Estimate,
+)
+from causalrff.common.study.outcomes import OutcomeType
 
-# With fewer patients in an arm, or fewer events, no large-sample interval holds its level.
-LEAST_ARM = 5
-LEAST_EVENTS = 5
+LEAST_ARM = 5  # with fewer patients or clusters in an arm, no large-sample interval holds its level
 
-# For each estimand: the denominator, the arms' numerators, and those of the plain folds.
-_RATIOS = {
-    "ate": (
-        Score.ONE,
-        [Score.IF_CONTROL, Score.IF_TREATED],
-        [Score.PLAIN_IF_CONTROL, Score.PLAIN_IF_TREATED],
-    ),
-    "att": (
-        Score.TREATED,
-        [Score.TREATED_IF_CONTROL, Score.TREATED_OUTCOME],
-        [Score.PLAIN_TREATED_IF_CONTROL, Score.TREATED_OUTCOME],
-    ),
-}
-_OUTCOMES = [Score.CONTROL_OUTCOME, Score.TREATED_OUTCOME]
+
+@dataclass(frozen=True)
+class Uncertain:
+    """An estimate, its standard error, and that error's degrees of freedom."""
+
+    value: float
+    std_error: float
+    freedom: float
+
+    @property
+    def margin(self) -> float:
+        """Half of Student's 95% interval."""
+        return self.std_error * quantile(self.freedom)
+
+    def reported(self, rows: Count, back: Callable[[float], float] = float) -> Estimate:
+        """As the estimate for so many `rows`, once it is brought `back` to its own scale."""
+        low, high = back(self.value - self.margin), back(self.value + self.margin)
+        return Estimate(
+            estimate=back(self.value), std_error=self.std_error, ci_low=low, ci_high=high, rows=rows
+        )
+
+
+def quantile(freedom: float) -> float:
+    """Half of Student's 95% interval with this `freedom`, in standard errors."""
+    return float(stdtrit(min(freedom, 1e9), 0.975))
 
 
 @dataclass(frozen=True)
 class ArmMeans:
-    """Pairs are control, treated. Outcomes are measured from their origin."""
+    """The first arm is the reference."""
 
-    counts: list[int]
-    sums: list[float]  # of the observed outcomes
-    means: list[float]
-    covariance: list[list[float]]
-    plain: list[float]  # what the plain folds give: the gap to `means` stands for the bias left
-    unseen: tuple[float, float] = (0, 0)  # variance that the weights imply, beyond `covariance`
+    means: Array  # (arms,), in the outcome's units
+    covariance: Array  # (arms, arms)
+    rows: Array  # (arms,)
+    units: Array  # (arms,): the rows or clusters that have an outcome
+    outcomes: Array  # (2,): those without and with the event, counted at least to `LEAST_EVENTS`
+    events: Array | None = None  # (arms,), if they are known
+    independent: bool = False  # whether each arm's mean has its own sample variance
 
+    def combined(self, value: float, slopes: Array) -> Uncertain:
+        """A `value` that has these `slopes` in the means, with its error by the delta method."""
+        # Unless Welch's rule applies, the smaller arm is all that says how much that arm varies.
+        freedom, parts = self.units.min() - 1, slopes**2 * np.diag(self.covariance)
+        if self.independent and parts.any():
+            freedom = 1 / np.sum((parts / parts.sum()) ** 2 / (self.units - 1))
+        return Uncertain(value, math.sqrt(max(slopes @ self.covariance @ slopes, 0)), freedom)
 
-def arm_counts(products: Array) -> Array:
-    """(..., 2) from (..., scores, scores)."""
-    everybody, treated = np.moveaxis(products[..., Score.ONE, : Score.TREATED + 1], -1, 0)
-    return np.asarray(np.rint(np.stack([everybody - treated, treated], axis=-1)), int)
+    def signs(self, arm: int) -> Array:
+        """(arms,): 1 for this `arm`, and −1 for the reference."""
+        return np.asarray(np.subtract(*np.eye(len(self.means))[[arm, 0]]))
 
+    def effect(self, kind: OutcomeType, arm: int = 1) -> Uncertain | None:
+        """This `arm`'s mean less the reference's, if it has an interval for this `kind`."""
+        signs = self.signs(arm)
+        return None if self.doubt(kind) else self.combined(float(signs @ self.means), signs)
 
-def arm_sums(products: Array) -> Array:
-    """(..., 2): each arm's summed outcomes, which for a binary one are its events."""
-    return np.asarray(products[..., Score.ONE, _OUTCOMES])
+    def doubt(self, kind: OutcomeType | None = None) -> str | None:
+        """Why no interval can be given; with an outcome's `kind`, none for a difference."""
+        if self.units.min() < LEAST_ARM:
+            few = "patients" if self.rows.min() < 2 * LEAST_ARM else "outcomes or clusters"
+            return f"too few {few} for an interval"
+        if kind and kind.is_risk and self.outcomes.min() < LEAST_EVENTS:
+            return (
+                f"too few {('without the event', 'events')[self.outcomes.argmin()]} for an interval"
+            )
+        return None
 
-
-def covariance_of_sums(products: Array, site_rows: Array) -> Array:
-    """Each site's (groups, scores, scores) share. Its rows are a sample, but its size is fixed."""
-    rows, sums = site_rows[:, None, None, None], products[:, :, Score.ONE]
-    spread = products - sums[..., :, None] * sums[..., None, :] / rows
-    return np.asarray(spread * rows / np.maximum(rows - 1, 1))
-
-
-def crude_means(products: Array) -> ArmMeans:
-    counts, sums = arm_counts(products), arm_sums(products)
-    means = sums / np.maximum(counts, 1)
-    squares = np.maximum(products[_OUTCOMES, _OUTCOMES] - means * sums, 0)
-    covariance = np.diag(squares / np.maximum(counts * (counts - 1), 1))
-    found = means.tolist()
-    return ArmMeans(counts.tolist(), sums.tolist(), found, covariance.tolist(), found)
-
-
-def doubly_robust_means(products: Array, covariance: Array, estimand: str) -> ArmMeans:
-    below, above, plain = _RATIOS[estimand]
-    sums = products[Score.ONE]
-    size = max(sums[below], 1)
-    slopes = np.zeros((2, len(Score)))
-    slopes[[0, 1], above] = 1 / size
-    slopes[:, below] = -sums[above] / size**2
-    unseen = sums[Score.UNSEEN_TREATED_IF_CONTROL], 0
-    if estimand == "ate":
-        unseen = sums[Score.UNSEEN_IF_CONTROL], sums[Score.UNSEEN_IF_TREATED]
-    return ArmMeans(
-        counts=arm_counts(products).tolist(),
-        sums=arm_sums(products).tolist(),
-        means=(sums[above] / size).tolist(),
-        covariance=(slopes @ covariance @ slopes.T).tolist(),
-        plain=(sums[plain] / size).tolist(),
-        unseen=(unseen[0] / size**2, unseen[1] / size**2),
-    )
+    @property
+    def lack(self) -> str | None:
+        """Why there is no estimate at all."""
+        if not self.rows.all():
+            return ONE_ARM if self.rows.any() else NO_PATIENTS
+        return None if self.units.all() else NO_OUTCOME
 
 
-@dataclass(frozen=True)
-class _Scale:
-    """Where a comparison is taken, and its slope there, for the delta method."""
-
-    to: Callable[[float], float]
-    slope: Callable[[float], float]
-    back: Callable[[float], float]
-
-
-def _exp(logarithm: float) -> float:
-    return math.exp(min(logarithm, 700))
-
-
-_LOG = _Scale(math.log, lambda p: 1 / p, _exp)
-_LOGIT = _Scale(lambda p: math.log(p / (1 - p)), lambda p: 1 / (p * (1 - p)), _exp)
-
-
-def _linear(origin: float = 0.0, low: float = -math.inf, high: float = math.inf) -> _Scale:
-    return _Scale(float, lambda _: 1.0, lambda value: min(max(origin + value, low), high))
-
-
-def unavailable(note: str, binary: bool, rows: Count = None) -> Contrast:
+def unavailable(note: str, kind: OutcomeType, rows: Count = None) -> Contrast:
+    """A contrast of so many `rows`, for this `kind` of outcome, that has only a `note`."""
     blank = Estimate(rows=rows, note=note)
-    ratio = blank if binary else None
+    ratio = blank if kind.is_risk else None
     return Contrast(
         control=blank, treated=blank, difference=blank, risk_ratio=ratio, odds_ratio=ratio
     )
 
 
-def difference(arms: ArmMeans, binary: bool, rows: Count) -> Estimate:
-    doubt = _doubt(arms.counts, [(sum(arms.counts), sum(arms.sums))] if binary else [])
-    return _estimate(arms, (-1, 1), _linear(0, -1, 1) if binary else _linear(), rows, doubt)
+def difference(arms: ArmMeans, kind: OutcomeType, rows: Count, arm: int = 1) -> Estimate:
+    """One `arm` of the `arms` less the reference, for this `kind` of outcome and so many `rows`."""
 
+    def bounded(value: float) -> float:
+        return min(max(value, -kind.largest_effect), kind.largest_effect)
 
-def contrast(arms: ArmMeans, binary: bool, origin: float, rows: Count) -> Contrast:
-    if not min(arms.counts):
-        return unavailable(ONE_ARM if max(arms.counts) else "no patients", binary, rows)
-    events = list(zip(arms.counts, arms.sums, strict=True)) if binary else []
-    level = _linear(0, 0, 1) if binary else _linear(origin)
-
-    def ratio(scale: _Scale, ceiling: float) -> Estimate | None:
-        if not binary:
-            return None
-        risks = [*arms.means, *arms.plain, *(seen / count for count, seen in events)]
-        if not all(0 < risk < ceiling for risk in risks):
-            return Estimate(rows=rows, note="an arm's risk is 0 or 1")
-        return _estimate(arms, (-1, 1), scale, rows, _doubt(arms.counts, events))
-
-    return Contrast(
-        control=_estimate(arms, (1, 0), level, rows, _doubt(arms.counts, events[:1])),
-        treated=_estimate(arms, (0, 1), level, rows, _doubt(arms.counts, events[1:])),
-        difference=difference(arms, binary, rows),
-        risk_ratio=ratio(_LOG, math.inf),
-        odds_ratio=ratio(_LOGIT, 1),
-    )
-
-
-def _doubt(counts: list[int], events: list[tuple[int, float]]) -> str | None:
-    """Why no interval can be given, from the arms' sizes and any (patients, events) pairs."""
-    if min(counts) < LEAST_ARM:
-        return "too few patients for an interval"
-    if any(seen < LEAST_EVENTS for _, seen in events):
-        return "too few events for an interval"
-    if any(count - seen < LEAST_EVENTS for count, seen in events):
-        return "too few without the event for an interval"
-    return None
-
-
-def _estimate(
-    arms: ArmMeans, signs: tuple[int, int], scale: _Scale, rows: Count, doubt: str | None
-) -> Estimate:
-    def combined(means: list[float]) -> float:
-        return signs[0] * scale.to(means[0]) + signs[1] * scale.to(means[1])
-
-    value = combined(arms.means)
-    if doubt:
-        return Estimate(estimate=scale.back(value), rows=rows, note=doubt)
-    a, b = (sign * scale.slope(mean) for sign, mean in zip(signs, arms.means, strict=True))
-    (control, both), (_, treated) = arms.covariance
-    variance = max(a * a * control + 2 * a * b * both + b * b * treated, 0)
-    variance += max(a * a * arms.unseen[0] + b * b * arms.unseen[1], 0)
-    error = math.sqrt(variance + (value - combined(arms.plain)) ** 2)
-    # The smaller arm is all that says how much that arm varies.
-    margin = error * quantile(min(arms.counts) - 1)
-    low, high = scale.back(value - margin), scale.back(value + margin)
+    if arms.lack:
+        return Estimate(rows=rows, note=arms.lack)
+    if effect := arms.effect(kind, arm):
+        return effect.reported(rows, bounded)
     return Estimate(
-        estimate=scale.back(value), std_error=error, ci_low=low, ci_high=high, rows=rows
+        estimate=bounded(float(arms.signs(arm) @ arms.means)), rows=rows, note=arms.doubt(kind)
     )
 
 
-@cache
-def quantile(freedom: int) -> float:
-    """Half of Student's 95% interval, in standard errors."""
-    return float(stdtrit(freedom, 0.975))
+def contrast(arms: ArmMeans, kind: OutcomeType, rows: Count, arm: int = 1) -> Contrast:
+    """One `arm` of the `arms` beside the reference, for this `kind` and so many `rows`."""
+    if arms.lack:
+        return unavailable(arms.lack, kind, rows)
+    return Contrast(
+        control=_mean(arms, kind, rows, 0),
+        treated=_mean(arms, kind, rows, arm),
+        difference=difference(arms, kind, rows, arm),
+        risk_ratio=_ratio(arms, rows, arm, of_odds=False) if kind.is_risk else None,
+        odds_ratio=_ratio(arms, rows, arm, of_odds=True) if kind.is_risk else None,
+    )
+
+
+def _mean(arms: ArmMeans, kind: OutcomeType, rows: Count, arm: int) -> Estimate:
+    def bounded(value: float) -> float:
+        return min(max(value, kind.bounds[0]), kind.bounds[1])
+
+    if arms.doubt():
+        return Estimate(estimate=bounded(arms.means[arm]), rows=rows, note=arms.doubt())
+    found = arms.combined(arms.means[arm], np.eye(len(arms.means))[arm]).reported(rows, bounded)
+    if kind.is_risk and _has_few_events(arms)[arm]:
+        low, _, high = _wilson(arms)[:, arm].tolist()
+        return found.model_copy(update={"ci_low": low, "ci_high": high})
+    return found
+
+
+def _ratio(arms: ArmMeans, rows: Count, arm: int, of_odds: bool) -> Estimate:
+    pair, risks = [0, arm], _risks(arms)
+    if risks[0] == 0 or (of_odds and np.any(risks[pair] == 1)):
+        return Estimate(rows=rows, note="an arm's risk is 0 or 1")
+    scaled = risks / np.maximum(1 - risks, 1e-300) if of_odds else risks
+    ratio = scaled[arm] / scaled[0]
+    if arms.doubt():
+        return Estimate(estimate=ratio, rows=rows, note=arms.doubt())
+    found = Estimate(estimate=0, rows=rows)
+    if ratio:
+        slopes = arms.signs(arm) / np.maximum(risks * (1 - risks * of_odds), 1e-300)
+        logarithm = arms.combined(math.log(ratio), slopes)
+        found = logarithm.reported(rows, lambda value: math.exp(min(value, 700)))
+    if _has_few_events(arms)[pair].any():
+        limits = _wilson(arms)[:, pair]
+        low, high = _mover(*(np.exp(logit(limits.clip(max=expit(30)))) if of_odds else limits).T)
+        return found.model_copy(update={"ci_low": low, "ci_high": high})
+    return found
+
+
+def _risks(arms: ArmMeans) -> Array:
+    """An adjusted risk can stray past its bounds, or off one that every patient is at."""
+    risks = np.clip(arms.means, 0, 1)
+    if arms.events is None:
+        return risks
+    return np.where(arms.events < 0.5, 0, risks)
+
+
+def _has_few_events(arms: ArmMeans) -> Array:
+    risks = _risks(arms)
+    return np.asarray(np.minimum(risks, 1 - risks) * arms.rows < LEAST_EVENTS)
+
+
+def _wilson(arms: ArmMeans) -> Array:
+    """(3, arms): Wilson's low limit, the risk and his high limit, at each arm's effective size."""
+    risks, z = _risks(arms), quantile(math.inf)
+    implied = risks * (1 - risks) / np.maximum(np.diag(arms.covariance), 1e-300)
+    size = np.where(implied > 0, np.minimum(implied, arms.rows), arms.units)
+    middle = (risks * size + z**2 / 2) / (size + z**2)
+    margin = z * np.sqrt(risks * (1 - risks) * size + z**2 / 4) / (size + z**2)
+    return np.array([np.clip(middle - margin, 0, risks), risks, np.clip(middle + margin, risks, 1)])
+
+
+def _mover(below: Array, above: Array) -> tuple[float, float]:
+    """A ratio's limits, recovered from the (low, estimate, high) of what is `below` and `above`.
+
+    Each solves (a − R·b)² = (a − a's limit)² + R²·(b − b's opposite limit)² for R.
+    """
+    (b_low, b, b_high), (a_low, a, a_high) = below, above
+
+    def root(a_limit: float, b_limit: float) -> float:
+        product = a_limit * (2 * a - a_limit) * b_limit * (2 * b - b_limit)
+        return float(a * b + math.sqrt(max((a * b) ** 2 - product, 0)))
+
+    low = a_low * (2 * a - a_low) / root(a_low, b_high) if a else 0.0
+    return float(low), float(root(a_high, b_low) / max(b_low * (2 * b - b_low), 1e-100))

@@ -1,108 +1,183 @@
-"""Warnings about the data, from the first round's moments alone."""
+"""Warnings about the data, and about each site or row that an estimate leaves out."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
+from causalrff.common.kernels.inputs import MISSING
 from causalrff.common.names import counted, listed, quoted
+from causalrff.common.privacy.cells import ALL_BUT_FEW
+from causalrff.common.queries.scoring.averages import SCORED
+from causalrff.common.queries.scoring.profile import NO_SD
 from causalrff.common.records import Array
 from causalrff.common.results import Caution
 from causalrff.common.study.plan import Study
-from causalrff.server.pipeline.describe import Description
-from causalrff.server.pipeline.infer.patients import Tally, pooled
+from causalrff.server.pipeline.infer.effects import Averages
+from causalrff.server.pipeline.infer.patients import CovariateFacts
+from causalrff.server.pipeline.infer.units import named_sites, units_differ
+from causalrff.server.pipeline.score import Scores
 
-OUTCOME, TREATMENT = -2, -1  # their places in a description's covariance
 ROWS_PER_COLUMN = 10
-HEAVY_KURTOSIS = 20.0  # a normal outcome has 3, and an exponential one 9
-LEAST_FOR_UNITS = 10
+HEAVY_VARIANCE = 2.0  # times that within the outer quantiles: the few beyond them hold half of it
 SURPRISING_ABSENCE = 5.0  # the patients expected at a level, going by the other sites
 
 
 def data_warnings(
-    study: Study, sites: tuple[str, ...], description: Description, tallies: list[Tally]
+    study: Study, scores: Scores, averages: Averages, covariates: list[CovariateFacts]
 ) -> Iterator[Caution]:
-    named = np.array(sites, object)
-    yield from _units(study, named, description, tallies)
-    if not description.two_armed.all():
-        yield Caution(
-            code="one_arm_site",
-            message=f"There is only one arm at {_sites(named[~description.two_armed])}. Those "
-            "patients help to fit the model, but are left out of the main estimate. Any effect "
-            "predicted for a patient there is borrowed from the other sites.",
-        )
-    columns = description.scaling.size
-    if description.rows.sum() < ROWS_PER_COLUMN * columns:
+    """Those for a `study`, from its `scores`, their `averages` and its `covariates`."""
+    layout = scores.scoring.basis.layout
+    yield from _left_out(study, scores)
+    yield from _units(study, scores, averages, covariates)
+    if layout.roster.rows.sum() < ROWS_PER_COLUMN * layout.inputs.size:
         yield Caution(
             code="few_rows",
             message=f"There are fewer than {ROWS_PER_COLUMN} patients for each of the "
-            f"{counted(columns, 'covariate column')}. The adjustment may be incomplete and the "
-            "intervals too narrow. Add patients, or drop covariates or merge their levels.",
+            f"{counted(layout.inputs.size, 'covariate column')}. The adjustment may be incomplete "
+            "and the intervals too narrow. Add patients, or drop covariates or merge their levels.",
         )
-    if study.outcome.type == "continuous" and description.outcome_kurtosis > HEAVY_KURTOSIS:
+    sd, scale = averages.outcome_moments(scores.totals.averages[0])[2], layout.outcome_scale
+    if scale and (scores.totals.strays[-1] > 0 or sd**2 > HEAVY_VARIANCE * scale.sd**2):
         yield Caution(
             code="heavy_tails",
-            message=f"A few patients have extreme values of {quoted(study.outcome.column)} "
-            f"(kurtosis {description.outcome_kurtosis:.0f}, against 3 for a bell curve). They can "
-            "sway the estimate and make its interval unreliable. Check for errors of entry, or "
+            message=f"A few patients have extreme values of {quoted(study.outcome.column)}. They "
+            "can sway the estimate and make its interval unreliable. Check for errors of entry, or "
             "analyse the outcome's logarithm.",
         )
-    yield from _constants(description, tallies)
-    yield from _unrecorded(named, description, tallies)
+    if strays := [c.name for c in covariates if c.values and scores.totals.strays[c.values.place]]:
+        yield Caution(
+            code="stray_values",
+            message=f"Some values of {listed(strays, 5)} are so far from the rest that they look "
+            "like codes or slips, such as 999. They were treated as missing. If they are real, give"
+            " the covariate's `min` and `max` in the plan. `causalrff site check` points at them.",
+        )
+    yield from _constants(scores, covariates)
+    yield from _unrecorded(study, scores, covariates)
 
 
-def explained_shares(
-    description: Description, tallies: list[Tally], target: int
-) -> dict[str, float]:
-    """How much of the `TREATMENT`'s or `OUTCOME`'s variance each covariate explains alone."""
-    covariance, shares = description.covariance, {}
-    for tally in tallies:
-        own = np.intersect1d([*tally.columns, tally.gap_column], description.scaling.kept)
-        sd = np.sqrt(np.diag(covariance)[[*own, target]])
-        correlation = covariance[np.ix_([*own, target], [*own, target])] / np.outer(sd, sd)
-        inner = correlation[:-1, :-1] + 1e-9 * np.eye(len(own))
-        share = correlation[-1, :-1] @ np.linalg.solve(inner, correlation[:-1, -1])
-        shares[tally.covariate] = float(share)
+def treatment_shares(covariates: list[CovariateFacts]) -> dict[str, float]:
+    """How much of the treatment's variance each of the `covariates` explains alone."""
+    shares = {}
+    for each in covariates:
+        counts = np.maximum(each.counts, 0)
+        expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / max(counts.sum(), 1)
+        share = np.sum((counts - expected) ** 2 / np.maximum(expected, 1e-9)) / max(counts.sum(), 1)
+        if (values := each.values) and values.count.all() and values.scale.varies:
+            mean = np.average(values.mean, weights=values.count)
+            between, within = (
+                values.count @ (values.mean - mean) ** 2,
+                values.count @ values.variance,
+            )
+            share += (
+                values.count.sum()
+                / max(counts.sum(), values.count.sum())
+                * between
+                / max(between + within, 1e-300)
+            )
+        shares[each.name] = float(share)
     return shares
 
 
-def _sites(names: Array) -> str:
-    return f"{'site' if len(names) == 1 else 'sites'} {listed(names, 5)}"
-
-
-def _constants(description: Description, tallies: list[Tally]) -> Iterator[Caution]:
-    dropped = []
-    for tally in tallies:
-        counts = tally.counts[:, :, :-1].sum(axis=(0, 1))
-        if not np.isin(tally.columns, description.scaling.kept).any():
-            cause = "has one value for all" if counts.any() else "is never recorded"
-            dropped.append(f"{quoted(tally.covariate)}, which {cause}")
-        elif empty := [level for level, n in zip(tally.levels, counts, strict=False) if not n]:
-            dropped.append(f"{quoted(tally.covariate)} = {listed(empty)}, which nobody has")
-    if dropped:
+def _left_out(study: Study, scores: Scores) -> Iterator[Caution]:
+    scoring, sites = scores.scoring, np.array(study.sites, object)
+    roles, has_every_arm = scoring.roles, scoring.basis.layout.roster.has_every_arm
+    if not has_every_arm.all():
         yield Caution(
-            code="constant_column",
-            message=f"Dropped from the adjustment: {'; '.join(dropped)}.",
+            code="one_arm_site",
+            message=f"There is only one arm at {named_sites(sites[~has_every_arm])}. Those "
+            "patients help to fit the model, but are left out of the main estimate. Any effect "
+            "predicted for a patient there is borrowed from the other sites.",
+        )
+    if (exposed := ~roles.scored | (has_every_arm & ~roles.compared & (scoring.apart == 0))).any():
+        yield Caution(
+            code="site_withheld",
+            message=f"The patients of {named_sites(sites[exposed])} are left out of the estimates. "
+            f"An arm there has fewer than {roles.min_cell}, and the other sites are too few to "
+            "hide them in a total. Add sites, or merge the small one with another.",
+        )
+    everybody = scores.totals.averages.rows[0, SCORED].sum()
+    if short := [
+        name
+        for name, sums in zip(study.subgroups, scores.totals.subgroups, strict=True)
+        if sums.averages.rows[:, SCORED].sum() < everybody - 0.5
+    ]:
+        yield Caution(
+            code="subgroup_withheld",
+            message=f"A level of {listed(short, 5)}, or lacking it, picks out very few patients. "
+            "They are left out of its subgroups, with a few others so that subtraction cannot "
+            "find them. All of them count in the overall estimate.",
         )
 
 
-def _unrecorded(named: Array, description: Description, tallies: list[Tally]) -> Iterator[Caution]:
+def _units(
+    study: Study, scores: Scores, averages: Averages, covariates: list[CovariateFacts]
+) -> Iterator[Caution]:
+    layout, sites = scores.scoring.basis.layout, np.array(study.sites, object)
+    for each in covariates:
+        if values := each.values:
+            mean, sd = np.array(
+                [[p.mean[values.place], p.sd[values.place]] for p in scores.profiles]
+            ).T
+            counts, scale = _present(layout.roster.rows, each) * (sd != NO_SD), values.scale
+            yield from units_differ(
+                each.name, sites, counts, scale.mean + scale.sd * mean, scale.sd * sd
+            )
+    if layout.outcome_scale and (own := scores.by_site()):
+        moments = np.array([averages.outcome_moments(each.averages[0]) for each in own.values()])
+        yield from units_differ(study.outcome.column, sites[list(own)], *moments.T)
+
+
+def _present(rows: Array, covariate: CovariateFacts) -> Array:
+    """(sites,): about how many of their `rows` have the `covariate`."""
+    return np.where(covariate.missing == ALL_BUT_FEW, 0, rows - np.maximum(covariate.missing, 0))
+
+
+def _constants(scores: Scores, covariates: list[CovariateFacts]) -> Iterator[Caution]:
+    dropped = []
+    for each in covariates:
+        seen = np.count_nonzero(each.counts[:-1], axis=1)
+        if not varies(scores, each):
+            cause = "has one value for all" if seen.any() else "is never recorded"
+            dropped.append(f"{quoted(each.name)}, which {cause}")
+        elif empty := [level for level, found in zip(each.levels, seen, strict=False) if not found]:
+            dropped.append(f"{quoted(each.name)} = {listed(empty)}, which nobody has")
+    if dropped:
+        yield Caution(
+            code="constant_column", message=f"Dropped from the adjustment: {'; '.join(dropped)}."
+        )
+
+
+def varies(scores: Scores, covariate: CovariateFacts) -> bool:
+    """Whether the models behind the `scores` have an input for this `covariate`'s values."""
+    inputs = scores.scoring.basis.layout.inputs
+    return covariate.place in inputs.covariate[inputs.code != MISSING]
+
+
+def _unrecorded(
+    study: Study, scores: Scores, covariates: list[CovariateFacts]
+) -> Iterator[Caution]:
     """The results list every absence. These are the ones that chance does not explain."""
-    least, covariates, levels = description.min_cell.max(), [], []
-    for tally in tallies:
-        counts, name = tally.counts[:, :, :-1].sum(axis=1), quoted(tally.covariate)
-        present, rows = counts.sum(axis=1), description.rows
+    roster, sites = scores.scoring.basis.layout.roster, np.array(study.sites, object)
+    rows, never, levels = roster.rows, [], []
+    for each in covariates:
+        present, name = _present(rows, each), quoted(each.name)
         expected = rows * present.sum() / np.maximum(rows.sum() - rows, 1)
-        if (where := (present == 0) & (expected >= max(SURPRISING_ABSENCE, least))).any():
-            covariates.append(f"{name} at {_sites(named[where])}")
-        for level, seen in zip(tally.levels, counts.T, strict=False):
-            expected = present * seen.sum() / np.maximum(present.sum() - present, 1)
-            surprising = max(SURPRISING_ABSENCE, np.log(len(named) * 20))
-            if (where := (seen == 0) & (expected >= surprising) & (present >= least)).any():
-                levels.append(f"{name} = {quoted(level)} at {_sites(named[where])}")
-    if covariates:
+        where = (each.missing == rows) & (expected >= SURPRISING_ABSENCE)
+        # Such a site has a warning of its own, since it is left out.
+        if (
+            where := where & (scores.scoring.apart * scores.scoring.flagged[each.place] == 0)
+        ).any():
+            never.append(f"{name} at {named_sites(sites[where])}")
+        for level, counts, absent in zip(each.levels, each.counts, each.absent, strict=False):
+            expected = present * counts.sum() / np.maximum(present.sum() - present, 1)
+            if (
+                where := absent & (expected >= max(SURPRISING_ABSENCE, np.log(len(rows) * 20)))
+            ).any():
+                levels.append(f"{name} = {quoted(level)} at {named_sites(sites[where])}")
+    if never:
         yield Caution(
             code="covariate_unrecorded",
-            message=f"No patient has a value for {_some(covariates)}. Confounding by such a "
+            message=f"No patient has a value for {_some(never)}. Confounding by such a "
             "covariate is not adjusted for there.",
         )
     if levels:
@@ -116,51 +191,3 @@ def _unrecorded(named: Array, description: Description, tallies: list[Tally]) ->
 def _some(phrases: list[str], most: int = 3) -> str:
     rest = f"; and {len(phrases) - most} more, in unrecorded.csv" if len(phrases) > most else ""
     return "; ".join(phrases[:most]) + rest
-
-
-def _units(
-    study: Study, named: Array, description: Description, tallies: list[Tally]
-) -> Iterator[Caution]:
-    columns = {tally.covariate: tally.columns[0] for tally in tallies if not tally.levels}
-    if study.outcome.type == "continuous":
-        columns[study.outcome.column] = -1
-    tables = (description.present, description.means, description.squares)
-    means, variances = pooled(*(table.swapaxes(0, 1) for table in tables))
-    for name, at in columns.items():
-        counts = description.present[:, :, at].sum(axis=1)
-        usable = counts >= max(LEAST_FOR_UNITS, description.min_cell.max())
-        if usable.sum() < 2:
-            continue
-        counts, mean, sd = counts[usable], means[usable, at], np.sqrt(variances[usable, at])
-        usual_mean, usual_sd = _median(mean, counts), _median(sd, counts)
-        odd = _out_of_scale(counts, mean, sd, usual_mean, usual_sd)
-        if odd.any():
-            first = np.flatnonzero(odd)[0]
-            yield Caution(
-                code="units_differ",
-                message=f"{quoted(name)} may be in other units at {_sites(named[usable][odd])}: "
-                f"{'its' if odd.sum() == 1 else 'at the first, its'} mean is {mean[first]:.4g} "
-                f"(SD {sd[first]:.3g}), against {usual_mean:.4g} (SD {usual_sd:.3g}) elsewhere. "
-                "If so, correct it with `scale` in the site's mapping.toml and run again.",
-            )
-
-
-def _median(values: Array, counts: Array) -> float:
-    """One site's own value, so that an odd site cannot pull it. The larger site breaks a tie."""
-    weights = 1 + counts / counts.sum() / 2
-    return float(np.quantile(values, 0.5, weights=weights, method="inverted_cdf"))
-
-
-def _out_of_scale(
-    counts: Array, mean: Array, sd: Array, usual_mean: float, usual_sd: float
-) -> Array:
-    """Far off in mean, or in spread, or in both by one factor as a change of units makes them."""
-    if not usual_sd:
-        return np.zeros(len(counts), bool)
-    noise = counts**-0.5
-    with np.errstate(divide="ignore", invalid="ignore"):
-        by_mean, by_sd = np.log(mean / usual_mean), np.log(sd / usual_sd)
-        shifted = np.abs(mean - usual_mean) > 3 * (1 + noise) * usual_sd
-        stretched = (np.abs(by_sd) > np.log(3) + 4 * noise) & (sd > 0)
-        rescaled = (np.abs(by_sd) > np.log(1.6) + 2 * noise) & (np.abs(by_mean - by_sd) < 0.2)
-    return np.asarray(shifted | stretched | rescaled)

@@ -1,18 +1,25 @@
 """Average effects: over everybody, at each site, and in each declared subgroup."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
-from causalrff.common.estimands.scores import Score, outcome_origin
-from causalrff.common.models.resampled import LATENT_INTERVAL
-from causalrff.common.queries.summarise import level_names
+from causalrff.common.estimands.moments import ScoreMoments
+from causalrff.common.estimands.scores import ESTIMANDS
+from causalrff.common.privacy.cells import is_small
+from causalrff.common.privacy.withholding import withhold
+from causalrff.common.queries.scoring.averages import COMPARED, SCORED, AverageSums
+from causalrff.common.queries.scoring.patients import outcome_units
+from causalrff.common.queries.scoring.subgroups import subgroup_rules
 from causalrff.common.records import Array
-from causalrff.common.results.diagnostics import ArmName
 from causalrff.common.results.estimates import (
+    LACKS_CONFOUNDER,
+    NO_OVERLAP,
+    NO_PATIENTS,
     ONE_ARM,
-    Arm,
+    SHRUNK,
+    WITHHELD,
     Contrast,
     Contrasts,
     Count,
@@ -21,15 +28,10 @@ from causalrff.common.results.estimates import (
     Subgroup,
 )
 from causalrff.common.study.plan import Study
-from causalrff.server.pipeline.describe import Description
 from causalrff.server.pipeline.infer import contrasts
-from causalrff.server.pipeline.infer.contrasts import arm_counts, arm_sums, unavailable
-from causalrff.server.pipeline.infer.heterogeneity import cochran
-from causalrff.server.pipeline.infer.withholding import is_small, withhold
-
-WITHHELD = "withheld: few patients"
-NO_OVERLAP = "no overlap between the arms"
-NO_INTERVAL = "no interval: shrinkage biases it"
+from causalrff.server.pipeline.infer.contrasts import ArmMeans, Uncertain, unavailable
+from causalrff.server.pipeline.infer.heterogeneity import interaction
+from causalrff.server.pipeline.score import Scores
 
 
 @dataclass(frozen=True)
@@ -40,159 +42,175 @@ class Comparison:
     treated: Count
     effects: Effects
     contrasts: Contrasts
+    effect: Uncertain | None = None  # the plan's doubly robust one, if it has an interval
 
 
 class Averages:
-    """Sites with one arm count in the crude and the outcome head's averages, but in no other."""
+    """Those of a `study`, from its `scores`. Only `overlapping` arms get adjusted ones."""
 
-    def __init__(
-        self, study: Study, description: Description, products: Array, overlapping: bool
-    ) -> None:
-        self._study = study
-        self._binary = study.outcome.type == "binary"
-        self._origin = outcome_origin(study, description.scaling.outcome_mean)
-        self._min_cell = int(description.min_cell.max())
-        self._overlapping = overlapping
-        adjusted = products * description.two_armed[:, None, None, None]
-        covariance = contrasts.covariance_of_sums(adjusted, description.rows)
-        # (sites, groups, 3, scores, scores), which adds up over any set of sites.
-        self._tables = np.stack([products, adjusted, covariance], axis=2)
-        hidden = [rows is None for rows in withhold(description.counts, self._min_cell).row_totals]
-        # A total over the sites with both arms would part a small site from those that hide it.
-        self._hidden_sites_are_mixed = len(set(description.two_armed[hidden])) > 1
+    def __init__(self, study: Study, scores: Scores, overlapping: bool) -> None:
+        self._study, self._scores, self._overlapping = study, scores, overlapping
+        self._kind, self._roles = study.outcome.kind, scores.scoring.roles
+        self._roster, self._min_cell = scores.scoring.basis.layout.roster, self._roles.min_cell
+        self._origin, self._unit = outcome_units(scores.scoring.basis.layout)
+        self._total, self._own = scores.totals.averages[0], scores.by_site()
+        self._sizes = withhold(self._roster.arms, self._min_cell)
+        # A count over only some sites would part a small site from those that hide it.
+        hidden = np.array([rows is None for rows in self._sizes.row_totals])
+        self._counts_shown = len(set(self._roles.compared[hidden])) < 2
+        self._counts_shown &= len(set(self._roles.scored[hidden])) < 2
 
     def overall(self) -> Comparison:
-        tables = self._tables[:, :1].sum(axis=0)
-        return self._compare(tables, self._may_show_used(tables))[0]
+        """Over all the sites that are scored."""
+        if not self._roles.scored.any():
+            return self._blank(WITHHELD, None, None)
+        rows = self._roster.arms.sum(axis=0)
+        sums, guarded = self._scores.totals.averages, [self._roles.total_guarded]
+        return self._compare(sums, rows[None], guarded, self._counts_shown)[0]
 
     def by_site(self) -> list[Comparison]:
-        return self._compare(self._tables[:, 0], show_used=True)
-
-    def by_subgroup(self) -> list[Subgroup]:
-        tables, start, found = self._tables.sum(axis=0), 1, []
-        for name in self._study.subgroups:
-            levels = [*level_names(self._study, name), None]
-            own = tables[start : start + len(levels)]
-            groups = self._compare(own, self._may_show_used(own))
-            start += len(levels)
-            test = cochran([group.effects["doubly_robust"] for group in groups[:-1]])
-            found += [
-                Subgroup(covariate=name, level=level, interaction_p=test.p_value, **vars(group))
-                for level, group in zip(levels, groups, strict=True)
-                if level is not None or group.rows != 0
-            ]
+        """One for each site of the study."""
+        nothing = self._scores.totals.averages - self._scores.totals.averages
+        tables = [
+            (self._own[at].averages if at in self._own else nothing).arrays()
+            for at in self._roster.everybody
+        ]
+        sums = AverageSums.from_arrays(
+            {name: np.concatenate([each[name] for each in tables]) for name in tables[0]}
+        )
+        found = self._compare(sums, self._roster.arms, self._roles.guarded.tolist(), True)
+        for at, each in enumerate(found):
+            if at not in self._own:
+                found[at] = self._blank(WITHHELD, each.rows, each.treated)
+            elif self._scores.scoring.apart[at]:
+                blank = unavailable(LACKS_CONFOUNDER, self._kind, 0)
+                each.contrasts.update(dict.fromkeys(ESTIMANDS, blank))
+                each.effects["doubly_robust"] = blank.difference
         return found
+
+    def by_subgroup(self) -> Iterator[Subgroup]:
+        """Each class of each subgroup covariate."""
+        study, scores = self._study, self._scores
+        rules = subgroup_rules(study, scores.scoring.basis, self._roles)
+        for name, rule, sums in zip(study.subgroups, rules, scores.totals.subgroups, strict=True):
+            levels, rows = (
+                [*study.covariates[name].level_names, None],
+                sums.averages.rows[:, SCORED],
+            )
+            groups = self._compare(
+                sums.averages, rows, [rule.guarded] * len(rows), self._counts_shown
+            )
+            for at in np.flatnonzero(rule.rare):
+                groups[at] = self._blank(WITHHELD, None, None)
+            p_value = interaction(sums, [each.effect is not None for each in groups[:-1]])
+            for level, each in zip(levels, groups, strict=True):
+                if level is not None or each.rows != 0:
+                    yield Subgroup(
+                        covariate=name,
+                        level=level,
+                        rows=each.rows,
+                        treated=each.treated,
+                        effects=each.effects,
+                        contrasts=each.contrasts,
+                        interaction_p=p_value,
+                    )
 
     def leaving_out(self, site: int, rows: Count) -> Estimate:
-        """The doubly robust effect without one site's rows. The heads are not fitted again."""
-        _, adjusted, covariance = self._everybody - self._tables[site, 0]
-        arms = contrasts.doubly_robust_means(adjusted, covariance, self._study.estimand)
-        return contrasts.difference(arms, self._binary, rows)
+        """The doubly robust effect in the `rows` left without one `site`, by the same models."""
+        rest = self._total.guarded() - self._own[site].averages[0].guarded()
+        return contrasts.difference(self._adjusted(rest, self._study.estimand), self._kind, rows)
 
-    def arms(self, overall: Comparison) -> dict[ArmName, Arm]:
-        products, found = self._everybody[0], overall.contrasts
-        crude, adjusted = found["crude"], found[self._study.estimand]
-        counts = withhold([arm_counts(products)], self._min_cell).cells[0]
-        events: list[Count] = [None, None]
-        if self._binary and crude.difference.note != WITHHELD:
-            events = np.rint(arm_sums(products)).astype(int).tolist()
-        names: tuple[ArmName, ...] = ("control", "treated")
-        return {
-            name: Arm(
-                rows=count,
-                events=seen,
-                crude=getattr(crude, name),
-                doubly_robust=getattr(adjusted, name),
-            )
-            for name, count, seen in zip(names, counts, events, strict=True)
-        }
+    def is_compared(self, site: int) -> bool:
+        """Whether the `site` at this place is in the doubly robust averages."""
+        return bool(self._roles.compared[site])
 
-    @cached_property
-    def _everybody(self) -> Array:
-        return np.asarray(self._tables[:, 0].sum(axis=0))
+    def events(self) -> list[int]:
+        """Each arm's, for a risk whose total is not guarded."""
+        return list(map(round, np.split(self._total.crude.sums, 2)[1]))
 
-    def _may_show_used(self, tables: Array) -> bool:
-        """Whether these sets may say how many of their patients are at sites with both arms.
+    def outcome_moments(self, sums: AverageSums) -> tuple[float, float, float]:
+        """The count, mean and standard deviation of the outcomes behind one class's `sums`."""
+        count, total = (each.sum() for each in np.split(sums.crude.sums, 2))
+        mean = total / max(count, 1)
+        variance = max(sums.squares - mean * total, 0) / max(count - 1, 1)
+        return count, self._origin + self._unit * mean, self._unit * variance**0.5
 
-        All do or none does, since the total would give away one that was alone.
-        """
-        everybody, used = np.rint(tables[:, :2, Score.ONE, Score.ONE]).T
-        if np.array_equal(everybody, used):
-            return True
-        small = is_small([used, everybody - used], self._min_cell).any()
-        return not (small or self._hidden_sites_are_mixed)
+    def arm_means(
+        self, moments: ScoreMoments, rows: Array, units: Array, events: Array
+    ) -> ArmMeans:
+        """From `moments`, and the `rows`, `units` and `events` behind them, as in `AverageSums`."""
+        means, covariance = moments.solve()
+        means, covariance = self._origin + self._unit * means, self._unit**2 * covariance
+        return ArmMeans(means, covariance, np.rint(rows), np.rint(units), events)
 
-    def _compare(self, tables: Array, show_used: bool) -> list[Comparison]:
-        """For sets of patients that add up to everybody."""
-        counts, events = arm_counts(tables[:, 0]), arm_sums(tables[:, 0])
-        shown = withhold(counts, self._min_cell)
-        # A risk times an arm's size is a count, so the events are guarded as one.
-        outcomes = np.hstack([events, counts - events]) if self._binary else counts
-        means = withhold(outcomes, self._min_cell)
+    def _adjusted(self, sums: AverageSums, estimand: str) -> ArmMeans:
+        counts = sums.rows[COMPARED], sums.units[COMPARED], sums.events[COMPARED]
+        return self.arm_means(sums.adjusted[list(ESTIMANDS).index(estimand)], *counts)
+
+    def _crude(self, sums: AverageSums) -> ArmMeans:
+        found = self.arm_means(
+            sums.crude, sums.rows[SCORED], sums.units[SCORED], sums.events[SCORED]
+        )
+        bessel = np.sqrt(found.units / np.maximum(found.units - 1, 1))
+        return replace(
+            found, covariance=found.covariance * np.outer(bessel, bessel), independent=True
+        )
+
+    def _compare(
+        self, sums: AverageSums, counts: Array, guarded: list[bool], show_counts: bool
+    ) -> list[Comparison]:
+        """For sets of patients that add up to everybody, with these (sets, arms) true `counts`."""
+        shown, (seen, events) = withhold(counts, self._min_cell), np.split(sums.crude.sums, 2, 1)
+        # A risk times an arm's size is a count, so the events are withheld as counts are.
+        cells = np.hstack([events, seen - events]) if self._kind.is_risk else seen
+        means = withhold(cells, self._min_cell)
+        # (sets, 3): those with an outcome, those compared, and those scored.
+        covered = np.rint(np.column_stack([seen.sum(1), *sums.rows.sum(2).T[[COMPARED, SCORED]]]))
+        rest = np.rint(counts).sum(axis=1, keepdims=True) - covered
+        # All the sets show such a count or none does, since the total would give a lone one away.
+        safe = ~is_small([covered, rest], self._min_cell).any(axis=(0, 1)) & show_counts
+        safe = np.where(safe | (rest == 0), covered.astype(int), np.array(None))
         found = []
-        for index, (table, rows) in enumerate(zip(tables, shown.row_totals, strict=True)):
-            each = self._contrasts(table, rows, show_used)
-            model = self._model_effect(table[0], rows)
-            if is_small(counts[index], self._min_cell).any():
-                each = {key: unavailable(WITHHELD, self._binary, rows) for key in each}
-                model = Estimate(rows=rows, note=WITHHELD)
-            elif not (shown.has_row(index) and means.has_row(index)):
-                each = {key: self._guarded(key, value) for key, value in each.items()}
-            effects: Effects = {
-                "crude": each["crude"].difference,
-                "causalrff": model,
-                "doubly_robust": each[self._study.estimand].difference,
-            }
-            found.append(Comparison(rows, shown.cells[index][1], effects, each))
+        for at, rows in enumerate(shown.row_totals):
+            if is_small(counts[at], self._min_cell).any():
+                found.append(self._blank(WITHHELD, rows, None))
+                continue
+            sizes = [None] * 3 if rows is None else safe[at].tolist()
+            hide = guarded[at] or not (shown.has_row(at) and means.has_row(at))
+            found.append(self._comparison(sums[at], rows, shown.cells[at][1], sizes, hide))
         return found
 
-    def _contrasts(self, table: Array, rows: Count, show_used: bool) -> Contrasts:
-        products, adjusted, covariance = table
-        binary, origin = self._binary, self._origin
-        crude = contrasts.contrast(contrasts.crude_means(products), binary, origin, rows)
-        used, left_out = round(adjusted[0, 0]), round(products[0, 0] - adjusted[0, 0])
-        covered = used if show_used and rows is not None else None
+    def _comparison(
+        self, sums: AverageSums, rows: Count, treated: Count, sizes: list[Count], hide: bool
+    ) -> Comparison:
+        kind, primary, (seen, compared, scored) = self._kind, self._study.estimand, sizes
+        events = np.split(sums.crude.sums, 2)[1]
 
-        def doubly_robust(estimand: str) -> Contrast:
-            if left_out and not used:
-                return unavailable(ONE_ARM, binary, covered)
-            if not self._overlapping:
-                return unavailable(NO_OVERLAP, binary, covered)
-            arms = contrasts.doubly_robust_means(adjusted, covariance, estimand)
-            return contrasts.contrast(arms, binary, origin, covered)
+        def contrast(arms: ArmMeans, size: Count) -> Contrast:
+            if not hide or arms.lack:
+                return contrasts.contrast(replace(arms, events=events), kind, size)
+            kept = (
+                {} if arms.independent else {"difference": contrasts.difference(arms, kind, size)}
+            )
+            return unavailable(WITHHELD, kind, size).model_copy(update=kept)
 
-        return {"crude": crude, "ate": doubly_robust("ate"), "att": doubly_robust("att")}
+        each, effect = {"crude": contrast(self._crude(sums), seen)}, None
+        if sums.rows.any() and not sums.rows[COMPARED].any():
+            each |= dict.fromkeys(ESTIMANDS, unavailable(ONE_ARM, kind, compared))
+        elif not self._overlapping:
+            each |= dict.fromkeys(ESTIMANDS, unavailable(NO_OVERLAP, kind, compared))
+        else:
+            each |= {name: contrast(self._adjusted(sums, name), compared) for name in ESTIMANDS}
+            effect = self._adjusted(sums, primary).effect(kind)
+        model = Estimate(rows=scored, note=NO_PATIENTS)
+        if sums.model[0] > 0:
+            mean = self._unit * sums.model[1] / sums.model[0]
+            model = Estimate(estimate=mean, rows=scored, note=SHRUNK)
+        crude, adjusted = each["crude"].difference, each[primary].difference
+        effects = {"crude": crude, "causalrff": model, "doubly_robust": adjusted}
+        return Comparison(rows, treated, effects, each, effect)
 
-    def _guarded(self, key: str, contrast: Contrast) -> Contrast:
-        """Only an adjusted difference, from which no count can be worked out."""
-        blank = unavailable(WITHHELD, self._binary, contrast.difference.rows)
-        kept = {} if key == "crude" else {"difference": contrast.difference}
-        return blank.model_copy(update=kept)
-
-    def _model_effect(self, products: Array, rows: Count) -> Estimate:
-        sums = products[Score.ONE if self._study.estimand == "ate" else Score.TREATED]
-        if not sums[Score.ONE]:
-            return Estimate(rows=rows, note="no patients")
-        effect = sums[Score.MODEL_EFFECT] / sums[Score.ONE]
-        return Estimate(estimate=effect, rows=rows, note=NO_INTERVAL)
-
-
-def with_latent_effect(comparison: Comparison, columns: Array | None) -> Comparison:
-    """Put the latent model's average, from its fit and its refits, in the outcome head's place.
-
-    A site with one arm has no `columns`, since its effect would be only what it borrowed.
-    """
-    if comparison.effects["causalrff"].note == WITHHELD:
-        return comparison
-    rows = comparison.effects["doubly_robust"].rows
-    latent = Estimate(rows=rows, note=ONE_ARM)
-    if columns is not None:
-        effect, margin = columns[0], LATENT_INTERVAL * columns[1:].std(ddof=1)
-        latent = Estimate(
-            estimate=effect,
-            std_error=margin / contrasts.quantile(len(columns) - 2),
-            ci_low=effect - margin,
-            ci_high=effect + margin,
-            rows=rows,
-        )
-    return replace(comparison, effects=comparison.effects | {"causalrff": latent})
+    def _blank(self, note: str, rows: Count, treated: Count) -> Comparison:
+        blank = unavailable(note, self._kind, rows)
+        effects = dict.fromkeys(("crude", "causalrff", "doubly_robust"), blank.difference)
+        return Comparison(rows, treated, effects, dict.fromkeys(("crude", *ESTIMANDS), blank))

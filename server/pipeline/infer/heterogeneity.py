@@ -6,39 +6,60 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import chdtrc, ndtr
 
-from causalrff.common.estimands.scores import Score
-from causalrff.common.records import Array
+from causalrff.common.estimands.meta_analysis import cochran, random_effects
+from causalrff.common.queries.scoring.subgroups import SubgroupSums
+from causalrff.common.records import Array, symmetric
 from causalrff.common.results.diagnostics import BetweenSites, Heterogeneity
-from causalrff.common.results.estimates import Estimate
+from causalrff.server.pipeline.infer.contrasts import Uncertain, quantile
 
-LEAST_ROWS = 50
-# Each fold's scores train the other folds' effects, which doubles the slope's variance. Tuning the
-# kernel on all rows adds a little more.
-FOLD_DEPENDENCE = 1.5
+LEAST_ROWS = 50  # for the normal approximation to the test of patients' effects
 
 
-def cochran(effects: Sequence[Estimate]) -> BetweenSites:
-    """Over those with an interval. Its width, not the standard error, allows for small arms."""
-    usable = [
-        (each.estimate, (each.ci_high - each.ci_low) / (2 * 1.96))
-        for each in effects
-        if each.ci_low is not None and each.ci_high is not None and each.ci_low < each.ci_high
-    ]
-    if len(usable) < 2:
-        return BetweenSites(sites=len(usable))
-    values, errors = np.array(usable).T
-    q = float(np.sum(((values - np.average(values, weights=errors**-2)) / errors) ** 2))
-    freedom = len(usable) - 1
-    share = 1 - freedom / max(q, freedom)
-    return BetweenSites(sites=len(usable), q=q, p_value=float(chdtrc(freedom, q)), i_squared=share)
+def between_sites(effects: Sequence[Uncertain]) -> BetweenSites:
+    """How the sites' `effects` differ, and what that means for a site like them."""
+    effects = [each for each in effects if each.std_error > 0]
+    sites = len(effects)
+    if sites < 2:
+        return BetweenSites(sites=sites)
+    values = np.array([each.value for each in effects])
+    # The tests take variances as known, so one from a small arm is widened as its interval is.
+    variances = np.array([(each.margin / quantile(math.inf)) ** 2 for each in effects])
+    (q, p_value, i_squared), found = cochran(values, variances), random_effects(values, variances)
+    prediction = None
+    if sites > 2:
+        margin = Uncertain(0, math.sqrt(found.tau2 + found.std_error**2), sites - 2).margin
+        prediction = found.mean - margin, found.mean + margin
+    return BetweenSites(
+        sites=sites,
+        q=q,
+        p_value=p_value,
+        i_squared=i_squared,
+        tau2=found.tau2,
+        random_effects=Uncertain(found.mean, found.std_error, sites - 1).reported(None),
+        prediction_interval=prediction,
+    )
 
 
-def held_out_slope(products: Array) -> Heterogeneity | None:
-    """From the (scores, scores) products over the sites that have both arms."""
-    sums = products[Score.ONE]
-    # The squared terms are the slope's variance if predictions and scores are unrelated.
-    noise = products[Score.COVARIATION, Score.COVARIATION]
-    if sums[Score.ONE] < LEAST_ROWS or not (noise > 0 and sums[Score.VARIATION] > 0):
+def interaction(sums: SubgroupSums, usable: Sequence[bool]) -> float | None:
+    """The p-value that the `usable` levels have one effect within each site, from their `sums`."""
+    tested = np.repeat(usable, len(sums.departures) // len(usable))
+    variances, directions = np.linalg.eigh(symmetric(sums.products)[np.ix_(tested, tested)])
+    # Departures add up to zero, and levels that never share a site have none at all.
+    kept = variances > 1e-9 * max(variances.max(initial=0), 1)
+    if sum(usable) < 2 or not kept.any():
         return None
-    z = sums[Score.COVARIATION] / (FOLD_DEPENDENCE * math.sqrt(noise))
-    return Heterogeneity(slope=sums[Score.COVARIATION] / sums[Score.VARIATION], p_value=ndtr(-z))
+    squares = (sums.departures[tested] @ directions[:, kept]) ** 2 / variances[kept]
+    return float(chdtrc(kept.sum(), squares.sum()))
+
+
+def held_out_slope(sums: Array, rows: float) -> Heterogeneity | None:
+    """The test of patients' effects, from one arm's `slope_sums` over so many `rows`.
+
+    A held-out effect is Σ L_ij·ε_j over the other rows j. So where effects do not vary, the summed
+    products are Σ L_ij·ε_i·ε_j, in which each pair of rows comes twice. Their variance is then
+    Σ(L_ij² + L_ij·L_ji)·σ⁴, which is at most twice what the products' squares estimate.
+    """
+    products, squares, variation = sums
+    if rows < LEAST_ROWS or not (squares > 0 and variation > 0):
+        return None
+    return Heterogeneity(slope=products / variation, p_value=ndtr(-products / (2 * squares) ** 0.5))

@@ -5,14 +5,15 @@ from importlib.metadata import version
 
 import numpy as np
 
-from causalrff.common.queries import queries_for
+from causalrff.common.queries.catalogue import queries_for
 from causalrff.common.results import Convergence, Manifest, Sent
+from causalrff.server.pipeline.fit import Fit
 from causalrff.server.pipeline.session import Session
-from causalrff.server.pipeline.training import Training
+from causalrff.server.pipeline.tune import Tuning
 
 
 def manifest(session: Session) -> Manifest:
-    """Call it after the last stage. It holds no time, so that a run's results are repeatable."""
+    """That of a `session` after its last stage. It holds no time, so results are repeatable."""
     study, costs = session.study, session.costs
     return Manifest(
         plan_hash=study.plan_hash,
@@ -35,29 +36,19 @@ def _versions() -> dict[str, str]:
     return {package: version(package) for package in ("causalrff", "numpy", "scipy")}
 
 
-def convergence(training: Training) -> list[Convergence]:
-    fit, latent = training.fit, training.latent_fit
-    stages = [
+def convergence(tuning: Tuning, fitted: Fit) -> list[Convergence]:
+    """The traces of the `tuning` and of the `fitted` models."""
+    return [
         Convergence(
             stage="tune",
             measure="Minus the best log evidence",
-            trace=np.minimum.accumulate(training.tuning.trace).tolist(),
+            trace=np.minimum.accumulate(tuning.trace).tolist(),
         ),
         Convergence(
             stage="fit",
-            measure="Largest gradient, in tolerances",
-            trace=fit.trace.tolist(),
-            converged=fit.converged,
+            measure="What another step would gain for each row",
+            trace=fitted.trace.tolist(),
+            converged=bool(fitted.converged),
             logarithmic=True,
         ),
     ]
-    if latent is not None:
-        stages.append(
-            Convergence(
-                stage="latent fit",
-                measure="Minus the evidence lower bound",
-                trace=latent.trace.tolist(),
-                converged=latent.converged,
-            )
-        )
-    return stages

@@ -1,11 +1,13 @@
-"""Who was in the study: counts by site, exclusions, the baseline table and the gaps."""
+"""Who was in the study: counts by site, exclusions, the baseline table and the missing values."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from causalrff.common.kernels.scaling import encoded_columns
-from causalrff.common.queries.summarise import level_names
+from causalrff.common.kernels.ranks import RankScale
+from causalrff.common.privacy.cells import FEW
+from causalrff.common.privacy.withholding import withhold
 from causalrff.common.records import Array
 from causalrff.common.results.diagnostics import (
     Cell,
@@ -18,129 +20,151 @@ from causalrff.common.results.diagnostics import (
 )
 from causalrff.common.results.estimates import Count
 from causalrff.common.study.plan import Study
-from causalrff.server.pipeline.describe import Description
-from causalrff.server.pipeline.infer.withholding import withhold
+from causalrff.server.pipeline.census import Census
+from causalrff.server.pipeline.score import Scores
 
 
 @dataclass(frozen=True)
-class Tally:
-    """One covariate's counts. A continuous one has a single level: having a value."""
+class Measurements:
+    """A continuous covariate's values, with extreme ones pulled in."""
 
-    covariate: str
-    columns: list[int]  # its encoded columns, without that of its gaps
-    gap_column: int
-    levels: tuple[str, ...]  # none if continuous
-    counts: Array  # (sites, 2, levels + 1); the gaps are last
-
-
-def tallies(study: Study, description: Description) -> list[Tally]:
-    places: dict[str, list[int]] = {name: [] for name in study.covariates}
-    for index, column in enumerate(encoded_columns(study)):
-        places[column.covariate].append(index)
-    found = []
-    for name, (*columns, gap_column) in places.items():
-        present = description.present[:, :, columns[:1]]
-        levels = () if study.covariates[name].type == "continuous" else level_names(study, name)
-        later = np.rint(present * description.means[:, :, columns if levels else []])
-        first = present - later.sum(axis=2, keepdims=True)
-        counts = np.concatenate([first, later, description.counts[:, :, None] - present], axis=2)
-        found.append(Tally(name, columns, gap_column, levels, counts.astype(int)))
-    return found
+    place: int  # among the continuous covariates
+    scale: RankScale
+    count: Array  # (arms,), and the next two
+    mean: Array
+    variance: Array
 
 
-def pooled(present: Array, means: Array, squares: Array) -> tuple[Array, Array]:
-    """The mean and variance over the first axis, from each part's count, mean and squares."""
-    count = present.sum(axis=0)
-    mean = np.sum(present * means, axis=0) / np.maximum(count, 1)
-    spread = np.sum(squares + present * (means - mean) ** 2, axis=0)
-    return mean, spread / np.maximum(count - 1, 1)
+@dataclass(frozen=True)
+class CovariateFacts:
+    """All that the sites said of one covariate. A negative count is a code."""
+
+    name: str
+    place: int
+    levels: tuple[str, ...]  # none if it is continuous
+    counts: Array  # (classes, arms): each level's or those with a value, then those who lack it
+    missing: Array  # (sites,)
+    absent: Array  # (levels, sites): where nobody has each
+    values: Measurements | None
 
 
-class Census:
-    def __init__(self, study: Study, sites: tuple[str, ...], description: Description) -> None:
-        self.tallies = tallies(study, description)
-        self.min_cell = int(description.min_cell.max())
-        self._study = study
-        self._sites = sites
-        self._description = description
-        self._kept = withhold(description.counts, self.min_cell)
-        self._excluded = withhold(description.excluded, self.min_cell)
+def covariate_facts(study: Study, census: Census, scores: Scores) -> list[CovariateFacts]:
+    """One for each of the `study`'s covariates, from its `census` and `scores`."""
+    layout, (count, total, squares) = scores.scoring.basis.layout, scores.totals.baseline
+    counts = np.split(census.tally.covariates, np.cumsum(np.maximum(layout.levels, 1) + 1))
+    absent = np.array([each.absent > 0 for each in scores.profiles]).T
+    by_covariate = np.split(absent, np.cumsum(layout.levels))
+    missing = np.array([each.missing for each in scores.profiles]).T
+    mean = total / np.maximum(count, 1)
+    variance = np.maximum(squares - mean * total, 0) / np.maximum(count - 1, 1)
+    values = {
+        covariate: Measurements(
+            at,
+            scale,
+            np.rint(count[:, at]),
+            scale.mean + scale.sd * mean[:, at],
+            scale.sd**2 * variance[:, at],
+        )
+        for at, (covariate, scale) in enumerate(
+            zip(layout.inputs.ranked, layout.scales, strict=False)
+        )
+    }
+    return [
+        CovariateFacts(
+            name, at, each.level_names, counts[at], missing[at], by_covariate[at], values.get(at)
+        )
+        for at, (name, each) in enumerate(study.covariates.items())
+    ]
+
+
+class PatientTables:
+    """The tables for a `study`, from its `census`, with small counts withheld."""
+
+    def __init__(self, study: Study, census: Census) -> None:
+        self._study, self._roster = study, census.roster
+        self._min_cell = census.roster.reporting_min_cell
+        self._kept = withhold(census.roster.arms, self._min_cell)
+        self._excluded = withhold(census.excluded, self._min_cell)
 
     def by_site(self) -> dict[str, Patients]:
+        """Each site's counts."""
         lines = zip(self._kept.row_totals, self._kept.cells, self._excluded.row_totals, strict=True)
-        return {site: _patients(*line) for site, line in zip(self._sites, lines, strict=True)}
+        return {site: _patients(*line) for site, line in zip(self._study.sites, lines, strict=True)}
 
     def total(self) -> Patients:
+        """The counts over all sites."""
         return _patients(self._kept.total, self._kept.column_totals, self._excluded.total)
 
-    def exclusions(self) -> list[Exclusion]:
-        shown = self._excluded
-        return [
-            Exclusion(reason=reason, rows=total, sites=dict(zip(self._sites, cells, strict=True)))
-            for reason, total, *cells in zip(
-                self._study.exclusion_reasons, shown.column_totals, *shown.cells, strict=True
+    def exclusions(self) -> Iterator[Exclusion]:
+        """One for each reason."""
+        shown, study = self._excluded, self._study
+        for reason, total, *cells in zip(
+            study.exclusion_reasons, shown.column_totals, *shown.cells, strict=True
+        ):
+            yield Exclusion(
+                reason=reason, rows=total, sites=dict(zip(study.sites, cells, strict=True))
             )
-        ]
 
-    def baseline(self) -> list[Characteristic]:
-        found = self._description
-        means, variances = pooled(found.present, found.means, found.squares)
-        lines = []
-        for tally in self.tallies:
-            counts = tally.counts.sum(axis=0).T
-            *cells, gaps = withhold(counts, self.min_cell).cells
-            name, at = tally.covariate, tally.columns[0]
-            if tally.levels:
-                for level, pair in zip(tally.levels, cells, strict=True):
-                    lines.append(_line(name, "level", level, [Cell(count=n) for n in pair]))
-            else:
-                measured = [
-                    Cell(count=shown, mean=mean, sd=variance**0.5 if count > 1 else None)
-                    if count >= max(self.min_cell, 1)
-                    else Cell(count=shown)
-                    for shown, count, mean, variance in zip(
-                        cells[0], counts[0], means[:, at], variances[:, at], strict=True
-                    )
-                ]
-                lines.append(_line(name, "continuous", None, measured))
-            if counts[-1].any():
-                lines.append(_line(name, "missing", None, [Cell(count=n) for n in gaps]))
-        return lines
+    def baseline(self, covariate: CovariateFacts) -> Iterator[Characteristic]:
+        """The lines of the baseline table for one `covariate`."""
+        name, values = covariate.name, covariate.values
+        *cells, lacking = withhold(covariate.counts, self._min_cell).cells
+        for level, counts in zip(covariate.levels, cells, strict=False):
+            yield _line(name, "level", level, [Cell(count=count) for count in counts])
+        if values:
+            measured = [
+                Cell(count=shown, mean=mean, sd=variance**0.5 if count > 1 else None)
+                if count >= max(self._min_cell, 1)
+                else Cell(count=shown)
+                for shown, count, mean, variance in zip(
+                    cells[0], values.count, values.mean, values.variance, strict=True
+                )
+            ]
+            yield _line(name, "continuous", None, measured)
+        if covariate.counts[-1].any():
+            yield _line(name, "missing", None, [Cell(count=count) for count in lacking])
 
-    def missing(self) -> list[Gaps]:
-        found = []
-        for tally in self.tallies:
-            gaps = tally.counts[:, :, -1].sum(axis=1)
-            if gaps.any():
-                table = np.column_stack([gaps, self._description.rows - gaps])
-                shown = withhold(table, self.min_cell)
-                # The baseline table's levels would give a withheld one away beside this total,
-                # or beside the sites' counts that add up to it.
-                total = withhold(tally.counts.sum(axis=0).T, self.min_cell).row_totals[-1]
-                # Where every value is a gap, the count would be the site's size.
-                sites = {
-                    site: None if rows is None or (total is None and cells[0]) else cells[0]
-                    for site, rows, cells in zip(
-                        self._sites, self._kept.row_totals, shown.cells, strict=True
-                    )
-                }
-                rows = None if total is None else shown.column_totals[0]
-                found.append(Gaps(covariate=tally.covariate, rows=rows, sites=sites))
-        return found
+    def missing(self, covariate: CovariateFacts) -> Iterator[Gaps]:
+        """How many lack this `covariate`, if any do."""
+        if covariate.missing.any():
+            # Beside this total, the baseline table's levels would give a withheld one away.
+            total = withhold(covariate.counts, self._min_cell).row_totals[-1]
+            rows, sites = self.lacking(covariate.missing, self._roster.rows, total, None)
+            yield Gaps(covariate=covariate.name, rows=rows, sites=sites)
 
-    def unrecorded(self) -> list[Unrecorded]:
-        """At a site with few patients, what none of them has would describe each."""
-        named, found = np.array(self._sites, object), []
-        for tally in self.tallies:
-            counts = tally.counts[:, :, :-1].sum(axis=1)
-            present = counts.sum(axis=1)
-            absent = [(None, (present == 0) & (self._description.rows >= self.min_cell))]
-            absent_levels = (counts.T == 0) & (present >= max(self.min_cell, 1))
-            for level, where in [*absent, *zip(tally.levels, absent_levels, strict=False)]:
-                if where.any():
-                    sites = named[where].tolist()
-                    found.append(Unrecorded(covariate=tally.covariate, level=level, sites=sites))
-        return found
+    def lacking(
+        self, counts: Array, among: Array, total: Count, arm: int | None
+    ) -> tuple[Count, dict[str, Count]]:
+        """What may be shown of how many patients lack something, in all and at each site.
+
+        Args:
+            counts: (sites,), coded.
+            among: (sites,): how many could have had it.
+            total: Their total, if the table that it comes from shows it.
+            arm: Whose patients they are, or None for all arms'.
+        """
+        table = np.column_stack([counts, np.where(counts < 0, FEW, among - counts)])
+        totals = None if total is None else [total, among.sum() - total]
+        shown = withhold(table, self._min_cell, totals)
+        sizes = self._kept.row_totals if arm is None else [each[arm] for each in self._kept.cells]
+        # Where everybody lacks it, the count is the site's size. And counts add up to their total.
+        sites = {
+            site: None if count and (size is None or total is None) else cells[0]
+            for site, size, count, cells in zip(
+                self._study.sites, sizes, counts, shown.cells, strict=True
+            )
+        }
+        shown_sum = sum(filter(None, sites.values()))
+        if total is None or 0 < total - shown_sum < self._min_cell:
+            return None, sites
+        return shown.column_totals[0], sites
+
+    def unrecorded(self, covariate: CovariateFacts) -> Iterator[Unrecorded]:
+        """Where nobody has this `covariate`, or one of its levels."""
+        sites, never = np.array(self._study.sites, object), covariate.missing == self._roster.rows
+        for level, where in zip([None, *covariate.levels], [never, *covariate.absent], strict=True):
+            if where.any():
+                yield Unrecorded(covariate=covariate.name, level=level, sites=sites[where].tolist())
 
 
 def _patients(rows: Count, arms: list[Count], excluded: Count) -> Patients:

@@ -4,9 +4,39 @@ from collections.abc import Iterator
 
 from causalrff.common.names import listed, quoted
 from causalrff.common.results import Caution, Results
-from causalrff.common.results.diagnostics import IMBALANCE
-from causalrff.common.results.estimates import ONE_ARM
-from causalrff.server.pipeline.infer.overlap import NO_OVERLAP
+from causalrff.common.results.diagnostics import IMBALANCE, UNCONFIRMED
+from causalrff.common.results.estimates import Subgroup
+from causalrff.server.pipeline.infer.overlap import SEPARATED_ARMS
+
+# The gravest first.
+WARNINGS = (
+    "no_overlap",
+    "treatment_separated",
+    "outcome_revealed",
+    "no_interval",
+    "not_converged",
+    "units_differ",
+    "no_proxies",
+    "outcomes_missing",
+    "confounder_missing",
+    "poor_overlap",
+    "few_rows",
+    "heavy_tails",
+    "stray_values",
+    "covariate_unrecorded",
+    "low_effective_size",
+    "imbalance",
+    "sensitive_to_confounding",
+    "sites_differ",
+    "one_arm_site",
+    "site_withheld",
+    "subgroup_withheld",
+    "empty_subgroup",
+    "level_unrecorded",
+    "constant_column",
+    "small_site",
+    "heterogeneity_unconfirmed",
+)
 
 ENCODES = 0.55  # of the treatment's variance; cutting a normal covariate in half gives 0.64
 LEADS = 0.05  # of that variance, for a covariate to be named when no single one encodes it
@@ -18,10 +48,8 @@ FRAGILE = 1.25  # an interval's E-value
 
 
 def result_warnings(results: Results, treatment_shares: dict[str, float]) -> Iterator[Caution]:
-    """`treatment_shares` is how much of the treatment's variance each covariate explains."""
+    """For `results`, where each covariate explains its `treatment_shares` of the arm's variance."""
     yield from _overlap(results, treatment_shares)
-    yield from _allocation(results)
-    yield from _pooling(results)
     yield from _fit(results)
     yield from _balance(results)
     yield from _groups(results)
@@ -36,16 +64,20 @@ def result_warnings(results: Results, treatment_shares: dict[str, float]) -> Ite
         )
 
 
-def outcome_revealed(results: Results, outcome_shares: dict[str, float]) -> Iterator[Caution]:
-    """Judged within sites, whose own levels may explain much of the outcome."""
+def outcome_revealed(results: Results, outcome_spreads: dict[str, float]) -> Iterator[Caution]:
+    """For `results` whose model's outcome has these `outcome_spreads` along each covariate.
+
+    It is judged within sites where it can be, since their own levels may explain much.
+    """
     crude = adjusted = 0.0
-    for effects in results.site_effects.values():
+    own = [each for each in results.site_effects.values() if each["crude"].std_error]
+    for effects in own or [results.effects]:
         before, after = effects["crude"], effects["doubly_robust"]
-        if before.std_error and after.std_error is not None and after.rows:
-            crude += (after.rows * before.std_error) ** 2
-            adjusted += (after.rows * after.std_error) ** 2
-    leading = max(outcome_shares, key=outcome_shares.__getitem__)
-    if adjusted < REVEALED * crude:
+        if before.std_error and after.std_error is not None:
+            crude += ((after.rows or 1) * before.std_error) ** 2
+            adjusted += ((after.rows or 1) * after.std_error) ** 2
+    if outcome_spreads and adjusted < REVEALED * crude:
+        leading = max(outcome_spreads, key=outcome_spreads.__getitem__)
         yield Caution(
             code="outcome_revealed",
             message=f"The covariates, above all {quoted(leading)}, predict the outcome almost "
@@ -54,37 +86,10 @@ def outcome_revealed(results: Results, outcome_shares: dict[str, float]) -> Iter
         )
 
 
-def _allocation(results: Results) -> Iterator[Caution]:
-    chance, total = results.study.treatment.probability, results.total
-    if chance is None or not total.rows or total.treated is None:
-        return
-    noise = (results.privacy and results.privacy.count_noise) or 0
-    variance = total.rows * chance * (1 - chance) + len(results.sites) * noise**2
-    if abs(total.treated - chance * total.rows) > 4 * variance**0.5:
-        yield Caution(
-            code="allocation_mismatch",
-            message=f"The plan gives each patient a {chance:.0%} chance of treatment, but "
-            f"{total.treated / total.rows:.0%} were treated, which chance does not explain. The "
-            "interval is wrong if that figure is. Correct `probability`, or remove it.",
-        )
-
-
-def _pooling(results: Results) -> Iterator[Caution]:
-    study = results.study
-    observed = study.treatment.probability is None
-    if study.model.transfer == "pooled" and len(results.sites) > 1 and observed:
-        yield Caution(
-            code="sites_pooled",
-            message='With transfer = "pooled", nothing adjusts for differences between sites, and '
-            "no check here would show them. If the sites differ both in how often they treat and "
-            'in their outcomes, the estimate is biased. The default, "learned", adjusts for that.',
-        )
-
-
 def _overlap(results: Results, shares: dict[str, float]) -> Iterator[Caution]:
     overlap = results.overlap
     c_statistic = (overlap and overlap.c_statistic) or 0.5
-    if c_statistic >= NO_OVERLAP:
+    if c_statistic >= SEPARATED_ARMS:
         yield Caution(
             code="no_overlap",
             message="Treated and control patients are of different kinds, with almost none alike "
@@ -105,7 +110,7 @@ def _overlap(results: Results, shares: dict[str, float]) -> Iterator[Caution]:
             "remove it from the covariates. If it decides the treatment, study only the patients "
             "who could have had either.",
         )
-    if overlap is None or c_statistic >= NO_OVERLAP:
+    if overlap is None or c_statistic >= SEPARATED_ARMS:
         return
     poor = [
         name for name, site in overlap.sites.items() if (site.share_clipped or 0) > MOST_CLIPPED
@@ -173,7 +178,7 @@ def _groups(results: Results) -> Iterator[Caution]:
     empty = [
         f"{quoted(group.covariate)} = {quoted(group.level)}"
         for group in results.subgroups or []
-        if group.level is not None and group.effects["doubly_robust"].note in _EMPTY
+        if group.level is not None and _lacks_an_arm(group)
     ]
     if empty:
         yield Caution(
@@ -184,7 +189,7 @@ def _groups(results: Results) -> Iterator[Caution]:
     thin = [
         site
         for site, effects in results.site_effects.items()
-        if (effects["doubly_robust"].note or "").startswith("too few")
+        if effects["doubly_robust"].estimate is not None and effects["doubly_robust"].ci_low is None
     ]
     if thin and len(results.sites) > 1:
         yield Caution(
@@ -194,27 +199,20 @@ def _groups(results: Results) -> Iterator[Caution]:
         )
 
 
-_EMPTY = ("no patients", ONE_ARM)
+def _lacks_an_arm(group: Subgroup) -> bool:
+    one_arm = group.treated is not None and group.treated in (0, group.rows)
+    adjusted = group.effects["doubly_robust"]
+    return adjusted.estimate is None and (one_arm or (bool(group.contrasts) and adjusted.rows == 0))
 
 
 def _heterogeneity(results: Results) -> Iterator[Caution]:
     sites = results.between_sites
-    if (
-        sites
-        and sites.p_value is not None
-        and sites.p_value < 0.05
-        and (sites.i_squared or 0) > 0.5
-    ):
+    if sites and sites.differ:
         yield Caution(
             code="sites_differ",
             message="The effect differs between sites by more than chance explains "
             f"(I² = {sites.i_squared:.0%}). The overall figure is an average that may fit none of "
             "them, so read each site's own.",
         )
-    if results.heterogeneity and results.heterogeneity.p_value >= 0.05:
-        yield Caution(
-            code="heterogeneity_unconfirmed",
-            message="The model's differences in effect from one patient to the next were not "
-            "confirmed on held-out patients. Do not use them to choose whom to treat. This does "
-            "not weaken the average effect.",
-        )
+    if results.heterogeneity and not results.heterogeneity.confirmed:
+        yield Caution(code="heterogeneity_unconfirmed", message=UNCONFIRMED)

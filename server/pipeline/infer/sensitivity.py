@@ -10,8 +10,9 @@ LOG_RATIO_PER_SD = 0.91
 
 
 def e_value(contrast: Contrast, outcome_sd: float) -> EValue | None:
+    """That of a `contrast`, whose outcome has this `outcome_sd` if it has no risk ratio."""
     found = contrast.risk_ratio or contrast.difference
-    if found.estimate is None:
+    if found.estimate is None or not (found.estimate if contrast.risk_ratio else outcome_sd):
         return None
 
     def log_ratio(value: float) -> float:

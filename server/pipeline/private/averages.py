@@ -11,7 +11,7 @@ from causalrff.common.queries.private.scores import (
     subgroup_levels,
 )
 from causalrff.common.records import Array
-from causalrff.common.results.estimates import Contrast, Estimate
+from causalrff.common.results.estimates import NO_OVERLAP, SHRUNK, Contrast, Estimate
 from causalrff.common.study.plan import Study
 from causalrff.server.pipeline.infer.contrasts import (
     ArmMeans,
@@ -19,7 +19,6 @@ from causalrff.server.pipeline.infer.contrasts import (
     difference,
     unavailable,
 )
-from causalrff.server.pipeline.infer.effects import NO_INTERVAL, NO_OVERLAP
 from causalrff.server.pipeline.private.census import CLEAR, Census
 from causalrff.server.pipeline.private.fit import Fit
 from causalrff.server.pipeline.private.scoring import Scores, score_variance
@@ -36,7 +35,7 @@ class Average:
         self, study: Study, census: Census, fit: Fit, scores: Scores, sites: Array
     ) -> None:
         self._study, self._census, self._fit, self._ranges = study, census, fit, scores.ranges
-        self._binary = study.outcome.type == "binary"
+        self._kind = study.outcome.kind
         self._sites = sites
         self._sums = {name: a[sites].sum(axis=0) for name, a in scores.sums.arrays().items()}
         root = math.sqrt(len(sites))
@@ -53,9 +52,9 @@ class Average:
 
     def doubly_robust(self) -> Contrast:
         if not self.is_visible:
-            return unavailable(DROWNED, self._binary, self.rows)
+            return unavailable(DROWNED, self._kind, self.rows)
         if self.lacks_overlap:
-            return unavailable(NO_OVERLAP, self._binary, self.rows)
+            return unavailable(NO_OVERLAP, self._kind, self.rows)
         ranges = self._ranges
         centre, reach = np.array([ranges.control, ranges.effect]).T
         placed = np.array([self._sums["control"], self._sums["effect"]]) / self._size
@@ -63,7 +62,7 @@ class Average:
         covariance += self.bias() ** 2 * np.outer([-0.5, 1], [-0.5, 1])
         means = _TO_ARMS @ (centre + reach * placed)
         arms = self._arms(means, _TO_ARMS @ covariance @ _TO_ARMS.T, self._counts)
-        return contrast(arms, self._binary, 0.0, self.rows)
+        return contrast(arms, self._kind, self.rows)
 
     def sampling_covariance(self) -> Array:
         """Of (control, effect)."""
@@ -111,21 +110,21 @@ class Average:
             return Estimate(rows=self.rows, note=DROWNED)
         centre, reach = self._ranges.model
         effect = centre + reach * np.clip(self._sums["model"] / self._size, -1, 1)
-        return Estimate(estimate=effect, rows=self.rows, note=NO_INTERVAL)
+        return Estimate(estimate=effect, rows=self.rows, note=SHRUNK)
 
     def crude(self) -> Contrast:
         counts = self._counts
         if counts.min() < CLEAR * self._count_noise + 0.5:
-            return unavailable(DROWNED, self._binary, self.rows)
+            return unavailable(DROWNED, self._kind, self.rows)
         centre, reach = self._ranges.outcome
         placed = self._sums["crude"] / counts
         means = centre + reach * placed
         noise = reach**2 * (self._noise["crude"] ** 2 + (placed * self._count_noise) ** 2)
         spread = self._census.scaling.outcome_sd**2
-        if self._binary:
+        if self._kind.is_risk:
             spread = np.maximum(means * (1 - means), 0)
         covariance = np.diag(spread / counts + noise / counts**2)
-        return contrast(self._arms(means, covariance, counts), self._binary, 0.0, self.rows)
+        return contrast(self._arms(means, covariance, counts), self._kind, self.rows)
 
     def subgroups(self) -> list[Estimate]:
         """In the order of `subgroup_levels`."""
@@ -147,7 +146,7 @@ class Average:
             means = self._ranges.control[0] + np.array([0, centre + reach * placed])
             covariance = np.diag([0, variance + self.bias() ** 2])
             arms = self._arms(means, covariance, self._counts * size / self._size)
-            found.append(difference(arms, self._binary, rows))
+            found.append(difference(arms, self._kind, rows))
         return found
 
     def _squares(self, seen: Array, noise: Array, size: float, reach: Array) -> Array:
@@ -160,5 +159,5 @@ class Average:
         counts = np.maximum(counts, 2 * self._count_noise)
         doubt = np.minimum(2 * self._count_noise, counts / 2)
         events = np.clip(counts * means, doubt, counts - doubt)
-        found, sizes = means.tolist(), np.rint(counts).astype(int).tolist()
-        return ArmMeans(sizes, events.tolist(), found, covariance.tolist(), found)
+        sizes, both = np.rint(counts), np.array([np.sum(counts - events), events.sum()])
+        return ArmMeans(means, covariance, sizes, sizes, both, events)

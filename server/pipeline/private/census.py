@@ -7,12 +7,12 @@ import numpy as np
 
 from causalrff.common.errors import InputError
 from causalrff.common.kernels.scaling import Scaling, encoded_columns
+from causalrff.common.queries.base import Unasked
 from causalrff.common.queries.private.census import (
     CORRELATE,
     COUNT,
     TALLY,
     CorrelateRequest,
-    Unasked,
     columns_of,
 )
 from causalrff.common.records import Array, Record

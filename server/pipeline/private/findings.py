@@ -7,18 +7,18 @@ from functools import partial
 import numpy as np
 from scipy.special import stdtrit
 
-from causalrff.common.models.transfer import uniform_factors
 from causalrff.common.queries.private.scores import subgroup_levels
 from causalrff.common.records import Array
-from causalrff.common.results import LatentFacts, PrivacySpent, Results, TransferFactors
-from causalrff.common.results.diagnostics import ArmName, Patients
+from causalrff.common.results import LatentFacts, PrivacySpent, Results
+from causalrff.common.results.diagnostics import ARM_NAMES, BetweenSites, Patients
 from causalrff.common.results.estimates import ONE_ARM, Arm, Contrasts, Effects, Estimate, Subgroup
 from causalrff.common.study.plan import Study
-from causalrff.server.pipeline.infer.contrasts import unavailable
-from causalrff.server.pipeline.infer.heterogeneity import cochran
+from causalrff.server.pipeline.infer.contrasts import Uncertain, unavailable
+from causalrff.server.pipeline.infer.heterogeneity import between_sites
 from causalrff.server.pipeline.infer.manifest import manifest
 from causalrff.server.pipeline.infer.result_warnings import result_warnings
 from causalrff.server.pipeline.infer.sensitivity import e_value
+from causalrff.server.pipeline.infer.sharing import transfer
 from causalrff.server.pipeline.private import notes
 from causalrff.server.pipeline.private.averages import DROWNED, Average
 from causalrff.server.pipeline.private.census import Census
@@ -26,8 +26,6 @@ from causalrff.server.pipeline.private.fit import Fit
 from causalrff.server.pipeline.private.latent import LatentFit
 from causalrff.server.pipeline.private.scoring import Scores
 from causalrff.server.pipeline.session import Session
-
-ARMS: tuple[ArmName, ...] = ("control", "treated")
 
 
 def findings(
@@ -45,7 +43,7 @@ def findings(
             each["causalrff"] = _latent_estimate(latent, columns, each["doubly_robust"])
     crude, adjusted = contrasts["crude"], contrasts[study.estimand]
     overall, total = over(everywhere[census.two_armed]), _patients(census.counts.sum(axis=0))
-    between = cochran([each["doubly_robust"] for each, _ in by_site])
+    between = _between([each["doubly_robust"] for each, _ in by_site])
     sampling, noise = _parts_of_error(overall, latent)
     results = Results(
         study=study,
@@ -54,9 +52,7 @@ def findings(
         primary="causalrff" if latent else "doubly_robust",
         effects=effects,
         site_effects={site: each for site, (each, _) in zip(sites, by_site, strict=True)},
-        transfer=TransferFactors(
-            sites=list(sites), factors=uniform_factors(len(sites), float(fit.factor)).tolist()
-        ),
+        transfer=transfer(sites, 0 * everywhere, fit.factor[None], 0.0),
         rounds=session.rounds,
         privacy=PrivacySpent(
             epsilon=study.privacy.epsilon,
@@ -73,13 +69,13 @@ def findings(
                 crude=getattr(crude, arm),
                 doubly_robust=getattr(adjusted, arm),
             )
-            for arm in ARMS
+            for arm in ARM_NAMES
         },
         ratios={
             ratio: {"crude": getattr(crude, ratio), "doubly_robust": getattr(adjusted, ratio)}
             for ratio in ("risk_ratio", "odds_ratio")
         }
-        if study.outcome.type == "binary"
+        if study.outcome.kind.is_risk
         else None,
         contrasts=contrasts,
         site_contrasts={site: each for site, (_, each) in zip(sites, by_site, strict=True)},
@@ -101,12 +97,23 @@ def _compare(
 ) -> tuple[Effects, Contrasts]:
     """Sites with one arm count in the crude and the model's averages, but in no other."""
     everybody, used = over(sites), sites[census.two_armed[sites]]
-    adjusted = unavailable(ONE_ARM, study.outcome.type == "binary", everybody.rows)
+    adjusted = unavailable(ONE_ARM, study.outcome.kind, everybody.rows)
     if len(used):
         adjusted = over(used).doubly_robust()
     crude, model = everybody.crude(), everybody.model_effect()
     effects = {"crude": crude.difference, "causalrff": model, "doubly_robust": adjusted.difference}
     return effects, {"crude": crude, study.estimand: adjusted}
+
+
+def _between(effects: list[Estimate]) -> BetweenSites:
+    """Their errors are mostly the noise's, whose variance is known."""
+    return between_sites(
+        [
+            Uncertain(e.estimate, e.std_error, math.inf)
+            for e in effects
+            if e.estimate is not None and e.std_error
+        ]
+    )
 
 
 def _parts_of_error(overall: Average, latent: LatentFit | None) -> list[float | None]:
@@ -147,7 +154,7 @@ def _subgroups(study: Study, effects: list[Estimate]) -> list[Subgroup]:
             level=study.covariates[name].level_names[level],
             rows=effect.rows,
             effects={"doubly_robust": effect},
-            interaction_p=cochran([e for (of, _), e in found.items() if of == name]).p_value,
+            interaction_p=_between([e for (of, _), e in found.items() if of == name]).p_value,
         )
         for (name, level), effect in found.items()
     ]

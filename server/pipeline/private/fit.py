@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from causalrff.common.models.heads import DRAWS
 from causalrff.common.queries.private.features import EFFECT_GAIN, Basis, SiteModel
 from causalrff.common.queries.private.gradients import DESCEND, DESCENT_ROUNDS, DescendRequest
 from causalrff.common.records import Array, Record
@@ -22,6 +21,7 @@ from causalrff.server.pipeline.private.scan import Scanner, Search
 from causalrff.server.pipeline.session import Session
 
 BEND_ROUND, SCAN_ROUND = 6, 12
+DRAWS = 32  # of the fit's errors, which give a patient's interval to about an eighth
 
 # Shrinking both heads leaves confounding in, and noise in one of them does not.
 LOOSENESS = 8.0

@@ -6,15 +6,16 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import logit, ndtr
 
-from causalrff.common.models.heads import DRAWS, Head
+from causalrff.common.models.heads import Head
 from causalrff.common.models.latent.network import proxy_mask
 from causalrff.common.records import Array, Record
-from causalrff.server.pipeline.latent import MOST_DIMENSIONS
 from causalrff.server.pipeline.private.census import Census
 from causalrff.server.pipeline.private.factor_model import ArmMoments, Solution, solve
+from causalrff.server.pipeline.private.fit import DRAWS
 from causalrff.server.pipeline.private.pooling import Pooling
 from causalrff.server.pipeline.session import Session
 
+MOST_DIMENSIONS = 8
 REDRAWS = 3 * DRAWS
 LEAST_RELIABILITY = 0.3
 SITE_VARIANCE = 0.03  # a site's means count as its own once their noise is below this

@@ -7,9 +7,9 @@ import numpy as np
 from causalrff.common.names import listed
 from causalrff.common.privacy.budget import shares
 from causalrff.common.queries.private.census import TALLY
+from causalrff.common.queries.scoring.averages import LEAST_EVENTS
 from causalrff.common.results import Absence, Caution, Results
 from causalrff.common.study.plan import Study
-from causalrff.server.pipeline.infer.contrasts import LEAST_EVENTS
 from causalrff.server.pipeline.private.averages import Average
 from causalrff.server.pipeline.private.census import CLEAR, Census
 from causalrff.server.pipeline.private.latent import LatentFit
@@ -65,6 +65,7 @@ def warnings(
     yield from _precision(results)
     yield from _events(results.study, census)
     yield from _sites(results, census)
+    yield from _allocation(results)
     lost, clipped = overall.trimmed() if overall.is_visible else (0, 0)
     if overall.lacks_overlap:
         yield Caution(
@@ -103,6 +104,22 @@ def _precision(results: Results) -> Iterator[Caution]:
             code="mostly_noise",
             message=f"Privacy makes the interval about {error / plain:.0f} times as wide as it "
             "would be. A larger epsilon, or fewer and larger sites, would narrow it.",
+        )
+
+
+def _allocation(results: Results) -> Iterator[Caution]:
+    """The counts are noisy, so a contradiction is a warning and does not stop the run."""
+    stated, total = results.study.treatment.probability, results.total
+    if not isinstance(stated, float) or not total.rows or total.treated is None:
+        return
+    noise = (results.privacy and results.privacy.count_noise) or 0
+    variance = total.rows * stated * (1 - stated) + len(results.sites) * noise**2
+    if abs(total.treated - stated * total.rows) > 4 * variance**0.5:
+        yield Caution(
+            code="allocation_mismatch",
+            message=f"The plan gives each patient a {stated:.0%} chance of treatment, but "
+            f"{total.treated / total.rows:.0%} were treated, which chance does not explain. The "
+            "interval is wrong if that figure is. Correct `probability`, or remove it.",
         )
 
 

@@ -2,20 +2,23 @@
 
 import numpy as np
 
-from causalrff.common.models.heads import DRAWS, Heads
-from causalrff.common.models.resampled import Fitted
+from causalrff.common.models.heads import Heads
+from causalrff.common.models.resampled import ResampledModel
 from causalrff.common.queries.private.features import EFFECT_GAIN
 from causalrff.common.results import Results
 from causalrff.common.results.model import Model
 from causalrff.server.pipeline.private.census import Census, take_census
 from causalrff.server.pipeline.private.findings import findings
-from causalrff.server.pipeline.private.fit import Fit, fit_heads
+from causalrff.server.pipeline.private.fit import DRAWS, Fit, fit_heads
 from causalrff.server.pipeline.private.latent import LatentFit, fit_latent
 from causalrff.server.pipeline.private.scoring import Scores, score
 from causalrff.server.pipeline.session import Session
 
+WIDTH = 2.4  # of half a patient's interval, in the draws' standard deviations; chosen by simulation
+
 
 def run_privately(session: Session) -> tuple[Results, Model]:
+    """Run the `session`'s study under its [privacy]."""
     census = session.stage("describe", Census, lambda: take_census(session))
     fit = session.stage("fit", Fit, lambda: fit_heads(session, census))
     scores = session.stage("summarise", Scores, lambda: score(session, census, fit))
@@ -43,4 +46,5 @@ def _model(session: Session, census: Census, fit: Fit, latent: LatentFit | None)
     shifts = np.outer(unseen, normals / normals.std(ddof=1))
     weights[:, 1:, level] += shifts / (fit.slope * head.offset[level])
     heads = Heads(basis.scaling, head, basis.head(parts=1) if fit.propensity.size else None)
-    return Model(session.study, session.sites, Fitted(heads, shares, weights, fit.propensity, None))
+    fitted = ResampledModel(heads, shares, weights, fit.propensity, np.array(WIDTH), None)
+    return Model(session.study, session.sites, fitted)

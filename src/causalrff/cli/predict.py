@@ -21,9 +21,10 @@ def predict(
     from causalrff.common.data.summary import prediction_notes
     from causalrff.common.data.writing import check_output, write_beside
     from causalrff.common.names import counted, printable
+    from causalrff.common.results.diagnostics import UNCONFIRMED
     from causalrff.common.results.model import Model
 
-    names = ["effect", "effect_low", "effect_high", "outcome_control", "outcome_treated"]
+    names = ["effect", "effect_low", "effect_high", "outcome_control", "outcome_treated", "outside"]
     fitted = Model.read(model).for_site(site)
     reader = Reader.for_covariates(file, fitted.study, mapping)
     check_output(out, reader.table, names, inputs=[file, model, *filter(None, [mapping])])
@@ -31,6 +32,14 @@ def predict(
     prediction = fitted.predict(covariates, site)
     write_beside(reader.table, {name: getattr(prediction, name) for name in names}, out)
 
-    for note in prediction_notes(reader, covariates, fitted.fitted.heads.scaling):
+    notes = prediction_notes(reader, covariates, fitted.unseen.ignored, fitted.unseen.levels)
+    if outside := int(prediction.outside.sum()):
+        notes.append(
+            f"`outside` marks {counted(outside, 'patient')} with a value beyond what the study saw."
+            " Check those values, and do not rely on those predictions."
+        )
+    if fitted.heterogeneity_confirmed is False:
+        notes.append(f"Warning (heterogeneity_unconfirmed): {UNCONFIRMED}")
+    for note in notes:
         print(note, file=sys.stderr)
     print(f"Wrote predictions for {counted(len(covariates), 'patient')} to {printable(str(out))}")

@@ -46,7 +46,7 @@ def rehearse(
     for plan in (plans[0].model_copy(update={"privacy": None}), *plans):
         try:
             with threadpool_limits(1):
-                results, _ = estimate(plan, MemoryFederation(plan, cohorts), progress)
+                results, _ = estimate(MemoryFederation(plan, cohorts), progress)
             found = results.effects[results.primary]
         except InputError:
             if plan.privacy is None:

@@ -19,7 +19,7 @@ from causalrff.client.site.participation import Participation
 from causalrff.client.site.policy import Policy
 from causalrff.common.errors import InputError
 from causalrff.common.privacy.accounting import epsilon_of
-from causalrff.common.queries import queries_for
+from causalrff.common.queries.catalogue import queries_for
 from causalrff.common.queries.describe import DescribeRequest
 from causalrff.common.queries.private.census import LOCATE_ROUNDS, Unasked, Window
 from causalrff.common.study.plan import read_study

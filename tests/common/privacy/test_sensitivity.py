@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from causalrff.common.errors import MalformedError
 from causalrff.common.privacy.exact import UNIT, UnitRows
-from causalrff.common.queries import queries_for
+from causalrff.common.queries.catalogue import queries_for
 from causalrff.common.queries.private.features import Basis, Waves
 from causalrff.common.queries.private.release import Release
 from causalrff.common.queries.rows import CHUNK_ROWS, Rows
@@ -36,7 +36,7 @@ def real_requests(name):
             seen[operation.name] = requests["a"]
             return super().ask(operation, requests)
 
-    estimate(study, Recording(study, {"a": patients(study, 0, 600)}), lambda *_: None)
+    estimate(Recording(study, {"a": patients(study, 0, 600)}), lambda *_: None)
     return seen
 
 

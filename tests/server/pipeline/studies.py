@@ -47,7 +47,7 @@ def site(seed, rows=200, *, binary=False, effect=1.0, slope=0.0, strength=0.7, s
     treatment = (random.random(rows) < sigmoid(shift + strength * z)).astype(float)
     mean = z + 0.5 * covariates[:, SMOKER] + treatment * (effect + slope * z)
     outcome = random.random(rows) < sigmoid(mean - 0.5) if binary else random.normal(mean)
-    return Cohort(covariates, treatment, outcome.astype(float), (0, 0))
+    return Cohort(covariates, treatment, outcome.astype(float), (0,))
 
 
 def sites(count=3, rows=200, **settings):
@@ -58,7 +58,7 @@ def run(study, cohorts, min_cell=0):
     policy = Policy(approval="automatic", min_rows=0, min_arm=0, min_cell=min_cell)
     with threadpool_limits(1), np.errstate(divide="raise", invalid="raise"):
         federation = MemoryFederation(study, cohorts, policy)
-        return Result(*estimate(study, federation, lambda stage, rounds: None))
+        return Result(*estimate(federation, lambda stage, rounds: None))
 
 
 def saved(result, folder):

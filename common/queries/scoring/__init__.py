@@ -1,0 +1,1 @@
+"""The queries after the fit: the sums behind the average effects and their diagnostics."""

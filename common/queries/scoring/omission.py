@@ -1,0 +1,131 @@
+"""Omission: how far each covariate's missing values leave the estimate confounded.
+
+Blanking a covariate in the rows that have it changes the predicted outcome and the logit of the
+propensity. To first order, the covariance of the two changes is the bias in a row that lacks it.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from causalrff.common.estimands.moments import ScoreMoments
+from causalrff.common.estimands.scores import ESTIMANDS
+from causalrff.common.kernels.inputs import MISSING
+from causalrff.common.models.nuisance import OUTCOME, PROPENSITY
+from causalrff.common.privacy.cells import blurred
+from causalrff.common.privacy.fixed_point import WIDE
+from causalrff.common.queries.base import SummedQuery
+from causalrff.common.queries.home import FinalFit
+from causalrff.common.queries.lending import prepared
+from causalrff.common.queries.ranks import Layout
+from causalrff.common.queries.rows import Rows
+from causalrff.common.queries.scoring.averages import COMPARED, site_sums
+from causalrff.common.queries.scoring.patients import ScoredSite, outcome_units
+from causalrff.common.queries.scoring.roles import roles
+from causalrff.common.records import Array, Record, Shapes, expect, nested_shapes, zeros
+from causalrff.common.study.plan import Study
+
+
+def incomplete_covariates(layout: Layout) -> Array:
+    """Those that vary under a `layout`, and that some patients lack."""
+    inputs = layout.inputs
+    lacked = inputs.code == MISSING
+    return np.intersect1d(inputs.covariate[lacked], inputs.covariate[~lacked])
+
+
+@dataclass(frozen=True, eq=False)
+class OmissionRequest(Record):
+    final: FinalFit
+
+
+@dataclass(frozen=True, eq=False)
+class OmissionSums(Record):
+    """Over the sites that compare their arms. A last axis is the `incomplete_covariates`."""
+
+    covariance: Array  # each site's, times its complete rows
+    complete: Array  # those rows
+    lacking: Array  # the rows that lack it
+    # The plan's estimand with an indicator for each missing covariate, as differences.
+    moments: ScoreMoments
+    rows: Array  # (arms,), and the next two: as in `AverageSums`
+    units: Array
+    events: Array
+
+
+class OmissionQuery(SummedQuery[OmissionRequest, OmissionSums]):
+    name = "omission"
+    sends = (
+        "For each covariate that some patients lack, about how many do, and one sum that says how "
+        "strongly it confounds. Also the sums behind the effect, if nothing were done about it."
+    )
+    max_rounds = 1
+    request = OmissionRequest
+    reply = OmissionSums
+    encoding = WIDE
+
+    def label(self, request: OmissionRequest) -> bytes:
+        # Each group has its own fit, and a site accepts only one fit in a run.
+        return self.name.encode() + b"\0" + request.final.group.kernels.digest
+
+    def check_request(self, study: Study, request: OmissionRequest) -> None:
+        expect(study.treatment.probability is None, "nothing confounds a trial")
+
+    def reply_shapes(self, study: Study, request: OmissionRequest) -> Shapes:
+        arms, size = (
+            len(study.arms),
+            incomplete_covariates(request.final.group.kernels.layout).shape,
+        )
+        return nested_shapes(
+            **dict.fromkeys(("covariance", "complete", "lacking"), size),
+            **dict.fromkeys(("rows", "units"), (arms,)),
+            moments=ScoreMoments.shapes(arms),
+            events=(2,),
+        )
+
+    def compute(self, rows: Rows, request: OmissionRequest) -> OmissionSums:
+        final, study = request.final, rows.study
+        layout = final.group.kernels.layout
+        if not roles(final.group.kernels.basis).compared[rows.place]:
+            return zeros(OmissionSums, self.reply_shapes(study, request))
+        covariates = incomplete_covariates(layout)
+        (lacking,) = rows.total(
+            lambda index: (
+                np.isnan(prepared(rows, layout, index).covariates[:, covariates]).sum(0),
+            )
+        )
+        lacking = blurred(lacking, layout.roster.min_cell)
+        bias = np.array([_bias(rows, final, covariate) for covariate in covariates])
+        complete = np.where(np.isnan(bias), 0, rows.count - lacking)
+        sums = site_sums(ScoredSite(rows, final, np.zeros(len(study.covariates))), compared=True)[0]
+        return OmissionSums(
+            np.nan_to_num(bias) * complete,
+            complete,
+            lacking,
+            sums.adjusted[list(ESTIMANDS).index(study.estimand)].differences(),
+            sums.rows[COMPARED],
+            sums.units[COMPARED],
+            sums.events[COMPARED],
+        )
+
+
+def _bias(rows: Rows, final: FinalFit, covariate: int) -> float:
+    """In a row that lacks the `covariate`, or NaN if few have it. One chunk is sample enough."""
+    layout, models = final.group.kernels.layout, final.at_home(rows)
+    known = prepared(rows, layout, 0).covariates
+    known = known[~np.isnan(known[:, covariate])]
+    if len(known) < layout.roster.min_cell:
+        return np.nan
+    blanked, flags = known.copy(), np.arange(known.shape[1]) == covariate
+    blanked[:, covariate] = np.nan
+
+    def both(name: str) -> Array:
+        return np.array([models[name].predictions(each, flags) for each in (known, blanked)])
+
+    outcomes = models[OUTCOME].likelihood.mean(both(OUTCOME)) / outcome_units(layout)[1]
+    logits = both(PROPENSITY)[:, :, 0] / models[PROPENSITY].likelihood.sd
+    # The rarer arm is the more selected, so its outcomes bear more of the bias.
+    change = (outcomes[0] - outcomes[1]) @ (1 - layout.roster.arm_shares)
+    return float(np.cov(change, logits[0] - logits[1])[0, 1])
+
+
+OMISSION = OmissionQuery()

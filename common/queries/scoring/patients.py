@@ -1,0 +1,124 @@
+"""A site's rows as the estimands see them: each with its held-out predictions."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from causalrff.common.estimands.scores import Nuisances, largest_weights
+from causalrff.common.models.nuisance import OUTCOME, PROPENSITY, RECORDED
+from causalrff.common.privacy.cells import is_small
+from causalrff.common.queries.home import FinalFit
+from causalrff.common.queries.lending import prepared
+from causalrff.common.queries.ranks import Layout
+from causalrff.common.queries.rows import Rows
+from causalrff.common.queries.scoring.completeness import Completeness
+from causalrff.common.records import Array
+
+
+def outcome_units(layout: Layout) -> tuple[float, float]:
+    """The origin and unit of scored outcomes under a `layout`, so that squares stay precise."""
+    scale = layout.outcome_scale
+    return (float(scale.mean), float(scale.sd)) if scale else (0.0, 1.0)
+
+
+@dataclass(frozen=True)
+class ScoredChunk:
+    at: Array  # the rows' places in the cohort
+    plain: Nuisances  # with an indicator standing in for each missing covariate
+    adjusted: Nuisances  # in which rows that lack a flagged covariate have no outcome
+    complete: Array  # (rows,): those that have all the flagged covariates
+    fitted: Array  # (rows, arms): the mean outcomes by the model of all the rows
+    departures: Array  # (rows, arms): held-out means, whose average stays as each row is left out
+
+
+class ScoredSite:
+    """A site's `rows` under a `final` fit, with the covariates `flagged` as confounding their gaps.
+
+    Attributes:
+        units: How many independent units it has.
+        is_clustered: Whether they are clusters.
+    """
+
+    def __init__(self, rows: Rows, final: FinalFit, flagged: Array) -> None:
+        self.rows, self.layout = rows, final.group.kernels.layout
+        self._models, self._flagged = final.at_home(rows), flagged
+        self._held_out = rows.latest(
+            "held out", final.digest, lambda: list(rows.map(self._predictions))
+        )
+        cohort, roster = rows.cohort, self.layout.roster
+        arm, known = cohort.treatment.astype(int), ~np.isnan(cohort.outcome)
+        counts = np.bincount(arm[known], minlength=len(rows.arms))
+        # The roster cannot show a handful of outcomes in an arm, so no other site would hide them.
+        few = is_small(counts, roster.reporting_min_cell) & (counts < rows.arms)
+        self.has_outcome = known & ~few[arm]
+        self._stated = rows.study.treatment.probability_at(rows.site)
+        self._largest = largest_weights(counts / rows.count)
+        if self._stated:
+            self._largest = np.maximum(self._largest, largest_weights(_arms(self._stated)))
+        self._completeness = Completeness.of(rows, self.layout, flagged, self.has_outcome)
+        sizes = np.zeros(0) if cohort.cluster is None else np.bincount(cohort.cluster)
+        # If only a few rows shared a cluster, products of the clusters' sums would single them out.
+        self.is_clustered = bool(sizes[sizes > 1].sum() >= roster.min_cell)
+        self.units = int(np.count_nonzero(sizes)) if self.is_clustered else rows.count
+
+    def unit_sums(self, at: Array, values: Array) -> Array:
+        """The `values` of some rows of a chunk, `at` these places, added up within each unit."""
+        return self.rows.unit_sums(at, values) if self.is_clustered and len(at) else values
+
+    def chunk(self, index: int) -> ScoredChunk:
+        """The chunk with this `index`."""
+        rows, found = self.rows, prepared(self.rows, self.layout, index)
+        predicted = {name: each.astype(float) for name, each in self._held_out[index].items()}
+        held_out, fitted = predicted[OUTCOME]
+        origin, unit = outcome_units(self.layout)
+        outcome = np.where(self.has_outcome[found.at], rows.cohort.outcome[found.at], np.nan)
+
+        def probability(name: str) -> Array:
+            return self._models[name].likelihood.mean(predicted[name][0])
+
+        # A site with one arm is in no weighted average, so any propensity will do there.
+        treated = np.full(len(outcome), self._stated or self.layout.roster.arm_shares[-1])
+        if PROPENSITY in predicted and rows.has_every_arm:
+            treated = probability(PROPENSITY)[:, 0]
+        recorded = np.ones(held_out.shape)
+        if RECORDED in predicted:
+            # An arm that lost nobody here needs no weights for it.
+            lost = self.layout.roster.missing_outcomes[rows.place] != 0
+            recorded = np.where(lost, probability(RECORDED), 1)
+        adjusted = plain = Nuisances(
+            found.covariates,
+            found.arm.astype(int),
+            (outcome - origin) / unit,
+            self._means(held_out),
+            _arms(treated),
+            recorded,
+            self._largest,
+        )
+        departures, complete = self._means(held_out), np.ones(len(outcome), bool)
+        lacking = np.isnan(found.covariates[:, self._flagged > 0]).any(axis=1)
+        if lacking.any() and (self._completeness or lacking.all()):
+            borrowed = self._models[OUTCOME].predictions(found.covariates[lacking], self._flagged)
+            held_out[lacking] = fitted[lacking] = borrowed
+        if self._completeness:
+            complete = self._completeness.complete[found.at]
+            adjusted = replace(
+                plain,
+                outcome=np.where(complete, plain.outcome, np.nan),
+                expected=self._means(held_out),
+                recorded=recorded * self._completeness.probability(found.values)[:, None],
+            )
+        return ScoredChunk(found.at, plain, adjusted, complete, self._means(fitted), departures)
+
+    def _means(self, predictions: Array) -> Array:
+        origin, unit = outcome_units(self.layout)
+        return (self._models[OUTCOME].likelihood.mean(predictions) - origin) / unit
+
+    def _predictions(self, index: int) -> dict[str, Array]:
+        return {
+            name: np.array(model.held_out(index)[: None if name == OUTCOME else 1], np.float32)
+            for name, model in self._models.items()
+        }
+
+
+def _arms(treated: Array | float) -> Array:
+    return np.stack([1 - np.asarray(treated), treated], axis=-1)

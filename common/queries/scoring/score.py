@@ -1,0 +1,230 @@
+"""Score: the totals behind every average effect and check, and each site's own share of a few."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from causalrff.common.estimands.moments import ScoreMoments
+from causalrff.common.estimands.scores import ESTIMANDS
+from causalrff.common.privacy.cells import ALL_BUT_FEW, blurred
+from causalrff.common.privacy.fixed_point import WIDE
+from causalrff.common.queries.base import Checked, OwnQuery, SummedQuery, Witness
+from causalrff.common.queries.census import Roster
+from causalrff.common.queries.describe import Basis
+from causalrff.common.queries.home import FinalFit
+from causalrff.common.queries.rows import Rows
+from causalrff.common.queries.scoring import checks
+from causalrff.common.queries.scoring.averages import AverageSums, site_sums
+from causalrff.common.queries.scoring.checks import BalanceSums, WeightSums
+from causalrff.common.queries.scoring.columns import reported_columns
+from causalrff.common.queries.scoring.patients import ScoredSite
+from causalrff.common.queries.scoring.profile import missing_counts
+from causalrff.common.queries.scoring.roles import Roles, roles
+from causalrff.common.queries.scoring.subgroups import SubgroupSums, subgroup_rules, subgroup_sums
+from causalrff.common.records import (
+    Array,
+    Record,
+    Shapes,
+    expect,
+    expect_whole,
+    nested_shapes,
+    triangle,
+    zeros,
+)
+from causalrff.common.study.plan import Study
+
+
+def lacks_flagged(roster: Roster, place: int, missing: Array, flagged: Array) -> bool:
+    """Whether a site cannot compare its arms, for want of a covariate that confounds.
+
+    A very small site stays as it was, or else the two estimates would differ by its few rows.
+
+    Args:
+        roster: The study's.
+        place: The site's.
+        missing: (covariates,): its coded counts of the patients who lack each.
+        flagged: (covariates,): 1 for each whose missing values would bias the estimate.
+    """
+    lacks = np.isin(missing[flagged > 0], [roster.rows[place], ALL_BUT_FEW]).any()
+    return bool(lacks and roster.arms[place].min() >= roster.min_cell)
+
+
+@dataclass(frozen=True, eq=False)
+class Scoring(Checked):
+    """What all sites are told alike. A run has only one."""
+
+    basis: Basis
+    flagged: Array  # (covariates,): 1 if the rows that lack it are to borrow their effect
+    apart: Array  # (sites,): 1 for each that `lacks_flagged`. A site checks its own.
+
+    @cached_property
+    def roles(self) -> Roles:
+        return roles(self.basis, tuple(np.flatnonzero(self.apart).tolist()))
+
+    def check(self, site: Witness) -> None:
+        rows, roster = site.rows, self.basis.layout.roster
+        expect_whole("flagged", self.flagged, 0, 1, len(rows.study.covariates))
+        expect_whole("apart", self.apart, 0, 1, len(rows.study.sites))
+        missing = missing_counts(rows, roster.reporting_min_cell)
+        lacks = lacks_flagged(roster, rows.place, missing, self.flagged)
+        expect(self.apart[rows.place] == lacks, "the request is wrong about this site")
+        site.commit("scoring", self.digest)
+
+
+@dataclass(frozen=True, eq=False)
+class ScoreRequest(Record):
+    scoring: Scoring
+    final: FinalFit  # the site's own group's
+
+    def at_home(self, rows: Rows) -> tuple[ScoredSite, AverageSums, WeightSums, Array]:
+        """The site with these `rows`, and its `site_sums` and `overlap_sums`, worked out once."""
+
+        def make() -> tuple[ScoredSite, AverageSums, WeightSums, Array]:
+            site = ScoredSite(rows, self.final, self.scoring.flagged)
+            compared = bool(self.scoring.roles.compared[rows.place])
+            weights, histogram = checks.overlap_sums(site)
+            weights = WeightSums(weights.sums * compared, weights.clipped * compared)
+            return site, site_sums(site, compared), weights, histogram * compared
+
+        return rows.latest("scored", self.digest, make)
+
+
+@dataclass(frozen=True, eq=False)
+class ScoreTotals(Record):
+    averages: AverageSums  # of one class, everybody
+    subgroups: tuple[SubgroupSums, ...]
+    unclustered: ScoreMoments  # the plan's estimand's differences, were rows independent
+    lost: Array  # `lost_sums`
+    slope: Array  # `slope_sums`
+    weights: WeightSums
+    histogram: Array  # (arms, bins), of the propensity
+    balance: BalanceSums
+    baseline: Array  # `ReportedColumns.moments`
+    strays: Array  # (continuous covariates + 1,), `blurred`. The last is the outcome's.
+
+
+class ScoreQuery(SummedQuery[ScoreRequest, ScoreTotals]):
+    name = "score"
+    sends = (
+        "Sums and summed products of the outcome, the doubly robust scores and the model's effect, "
+        "over all patients and in each subgroup. For each arm: summed weights, a histogram of the "
+        "probability of treatment, and sums of the covariates with extreme values pulled in. Also "
+        "about how many weights were bounded, and how many values were far out of range."
+    )
+    max_rounds = 1
+    request = ScoreRequest
+    reply = ScoreTotals
+    encoding = WIDE
+
+    def label(self, request: ScoreRequest) -> bytes:
+        # Each group has its own fit, and a site accepts only one fit in a run.
+        return self.name.encode() + b"\0" + request.scoring.digest
+
+    def reply_shapes(self, study: Study, request: ScoreRequest) -> Shapes:
+        arms, inputs = len(study.arms), request.scoring.basis.layout.inputs
+        subgroups = {
+            f"subgroups#{at}": SubgroupSums.shapes(study, name)
+            for at, name in enumerate(study.subgroups)
+        }
+        return nested_shapes(
+            averages=AverageSums.shapes(study, 1),
+            **subgroups,
+            unclustered=ScoreMoments.shapes(arms),
+            lost=(arms,),
+            slope=(3, arms - 1),
+            weights=WeightSums.shapes(study),
+            histogram=(arms, len(checks.PROPENSITY_EDGES) - 1),
+            balance=BalanceSums.shapes(study, inputs),
+            baseline=(3, arms, len(inputs.ranked)),
+            strays=(len(inputs.ranked) + 1,),
+        )
+
+    def compute(self, rows: Rows, request: ScoreRequest) -> ScoreTotals:
+        study, basis, found = rows.study, request.scoring.basis, request.scoring.roles
+        nothing = zeros(ScoreTotals, self.reply_shapes(study, request))
+        if not found.scored[rows.place]:
+            return nothing
+        site, sums, weights, histogram = request.at_home(rows)
+        columns, baseline = reported_columns(rows, basis)
+        compared, scale = found.compared[rows.place], basis.layout.outcome_scale
+        if found.compared.sum() == 1:
+            histogram = checks.coarse_histogram(histogram, found.min_cell)
+        strays = np.count_nonzero(scale.is_stray(rows.cohort.outcome)) if scale else 0
+        return ScoreTotals(
+            averages=sums.guarded() if found.total_guarded else sums,
+            subgroups=tuple(
+                subgroup_sums(site, rules, found) for rules in subgroup_rules(study, basis, found)
+            ),
+            unclustered=_unclustered(site) if compared and study.cluster else nothing.unclustered,
+            lost=checks.lost_sums(site) if compared else nothing.lost,
+            slope=checks.slope_sums(site) if compared else nothing.slope,
+            weights=weights,
+            histogram=histogram,
+            balance=checks.balance_sums(site, columns),
+            baseline=baseline,
+            strays=blurred(np.append(columns.strays, strays), found.min_cell),
+        )
+
+
+def _unclustered(site: ScoredSite) -> ScoreMoments:
+    def work(index: int) -> tuple[Array, ...]:
+        columns = ESTIMANDS[site.rows.study.estimand].scores(site.chunk(index).adjusted).columns
+        return columns.sum(axis=0), triangle(columns.T @ columns)
+
+    return ScoreMoments(*site.rows.total(work)).centred(site.rows.count).differences()
+
+
+SCORE = ScoreQuery()
+
+
+@dataclass(frozen=True, eq=False)
+class SiteScores(Record):
+    averages: AverageSums  # of one class, everybody
+    weights: WeightSums
+    percentiles: Array  # (arms, 3), of the propensity
+
+
+def site_score_shapes(study: Study) -> Shapes:
+    """Those of `SiteScores` in this `study`."""
+    return nested_shapes(
+        averages=AverageSums.shapes(study, 1),
+        weights=WeightSums.shapes(study),
+        percentiles=(len(study.arms), 3),
+    )
+
+
+class SiteScoreQuery(OwnQuery[ScoreRequest, SiteScores]):
+    name = "site_score"
+    sends = (
+        "This site's own average effects, as sums and summed products over all its patients, with "
+        "how many in each arm have an outcome; its summed weights; and three percentiles of the "
+        "probability of treatment. A site with few events sends only adjusted differences. One "
+        "with a small arm sends nothing. So do the sites that are needed to hide either in a total."
+    )
+    max_rounds = 1
+    request = ScoreRequest
+    reply = SiteScores
+
+    def reply_shapes(self, study: Study, request: ScoreRequest) -> Shapes:
+        return site_score_shapes(study)
+
+    def check_reply(self, study: Study, request: ScoreRequest, reply: SiteScores) -> None:
+        super().check_reply(study, request, reply)
+        counts = reply.averages.rows, reply.averages.units, *reply.weights.arrays().values()
+        expect(all(np.all(each >= 0) for each in counts), "a count or a weight is negative")
+        expect(all(np.all(np.abs(a) < 1e38) for a in reply.arrays().values()), "a sum is too large")
+
+    def compute(self, rows: Rows, request: ScoreRequest) -> SiteScores:
+        found = request.scoring.roles
+        if not found.reporting[rows.place]:
+            return zeros(SiteScores, site_score_shapes(rows.study))
+        _, sums, weights, histogram = request.at_home(rows)
+        return SiteScores(
+            sums.guarded() if found.guarded[rows.place] else sums,
+            weights,
+            checks.percentiles(checks.coarse_histogram(histogram, found.min_cell)),
+        )
+
+
+SITE_SCORE = SiteScoreQuery()

@@ -1,0 +1,202 @@
+"""Gather every table of the results, and finish the model."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from causalrff.common.estimands.scores import ESTIMANDS
+from causalrff.common.queries.scoring.averages import COMPARED
+from causalrff.common.results import Absence, Manifest, Results
+from causalrff.common.results.diagnostics import (
+    ARM_NAMES,
+    ArmName,
+    BetweenSites,
+    Heterogeneity,
+    Patients,
+)
+from causalrff.common.results.estimates import WITHHELD, Arm, Effects, Estimate
+from causalrff.common.results.model import Model, Unseen
+from causalrff.common.study.plan import Study
+from causalrff.server.pipeline.census import Census
+from causalrff.server.pipeline.fit import Fit
+from causalrff.server.pipeline.infer.balance import balance
+from causalrff.server.pipeline.infer.data_warnings import data_warnings, treatment_shares, varies
+from causalrff.server.pipeline.infer.effects import Averages, Comparison
+from causalrff.server.pipeline.infer.heterogeneity import between_sites, held_out_slope
+from causalrff.server.pipeline.infer.latent import LatentFindings, with_latent_effect
+from causalrff.server.pipeline.infer.manifest import convergence
+from causalrff.server.pipeline.infer.missing import (
+    missing_confounders,
+    missing_outcomes,
+    missing_warnings,
+)
+from causalrff.server.pipeline.infer.modifiers import modifiers
+from causalrff.server.pipeline.infer.overlap import SEPARATED_ARMS, c_statistic, overlap
+from causalrff.server.pipeline.infer.patients import PatientTables, covariate_facts
+from causalrff.server.pipeline.infer.result_warnings import (
+    WARNINGS,
+    outcome_revealed,
+    result_warnings,
+)
+from causalrff.server.pipeline.infer.sensitivity import e_value
+from causalrff.server.pipeline.infer.sharing import model_terms, transfer
+from causalrff.server.pipeline.peers import Peers
+from causalrff.server.pipeline.score import Scores
+from causalrff.server.pipeline.tune import Tuning
+
+
+def final_model(study: Study, census: Census, fitted: Fit, scores: Scores) -> Model:
+    """The `study`'s `fitted` outcome model, with what its `census` and `scores` say of it."""
+    totals, design_effect = scores.totals, 1.0
+    if (independent := totals.unclustered.solve()[1][1, 1]) > 0:
+        clustered = totals.averages.adjusted[0, list(ESTIMANDS).index(study.estimand)]
+        design_effect = max(clustered.differences().solve()[1][1, 1] / independent, 1)
+    covariates = covariate_facts(study, census, scores)
+    unseen = Unseen(
+        ignored=[each.name for each in covariates if not varies(scores, each)],
+        levels={
+            each.name: np.flatnonzero(~each.counts[:-1].any(axis=1)).tolist()
+            for each in covariates
+            if each.levels
+        },
+    )
+    posterior = replace(
+        fitted.model, design_effect=np.array(design_effect), as_if_known=scores.scoring.flagged
+    )
+    test = _heterogeneity(scores)
+    return Model(study, study.sites, posterior, test.confirmed if test else None, unseen)
+
+
+def findings(
+    model: Model,
+    manifest: Manifest,
+    census: Census,
+    tuning: Tuning,
+    peers: Peers,
+    fitted: Fit,
+    scores: Scores,
+    latent: LatentFindings | None = None,
+) -> Results:
+    """The results of the run that gave this `model` and `manifest`.
+
+    The `census`, `tuning`, `peers`, `fitted` models and `scores` are what its stages returned, and
+    `latent` is what any model of a hidden confounder found.
+    """
+    study, sites, tables = model.study, model.sites, PatientTables(model.study, census)
+    averages = Averages(study, scores, _overlapping(scores))
+    overall, by_site = averages.overall(), averages.by_site()
+    if latent and latent.effect:
+        overall = with_latent_effect(overall, latent.effect)
+        by_site = [
+            with_latent_effect(e, latent.site_effects.get(at)) for at, e in enumerate(by_site)
+        ]
+    covariates = covariate_facts(study, census, scores)
+    curves, outcome_spreads = modifiers(model, census.roster, covariates)
+    within = np.array([group.within[0] for group in peers.groups])
+    outcome_sd = averages.outcome_moments(scores.totals.averages[0])[2]
+    results = Results(
+        study=study,
+        sites=tables.by_site(),
+        total=tables.total(),
+        primary="causalrff" if latent and latent.effect else "doubly_robust",
+        effects=overall.effects,
+        site_effects={site: each.effects for site, each in zip(sites, by_site, strict=True)},
+        transfer=transfer(sites, peers.group_of, within, float(peers.between[0])),
+        rounds=sum(manifest.stages.values()),
+        min_cell=census.roster.reporting_min_cell,
+        manifest=manifest,
+        arms=_arms(study, averages, overall, tables.total()),
+        ratios={ratio: _pair(study, overall, ratio) for ratio in ("risk_ratio", "odds_ratio")}
+        if study.outcome.kind.is_risk
+        else None,
+        contrasts=overall.contrasts,
+        site_contrasts={site: each.contrasts for site, each in zip(sites, by_site, strict=True)},
+        subgroups=list(averages.by_subgroup()),
+        exclusions=list(tables.exclusions()),
+        baseline=[line for each in covariates for line in tables.baseline(each)],
+        missing=[line for each in covariates for line in tables.missing(each)],
+        missing_outcomes=missing_outcomes(study, census, scores, overall.effect),
+        missing_confounders=missing_confounders(study, scores, averages),
+        unrecorded=[line for each in covariates for line in tables.unrecorded(each)],
+        balance=[line for each in covariates for line in balance(each, scores)],
+        overlap=None if study.treatment.probability else overlap(sites, scores),
+        between_sites=_between_sites(sites, averages, overall, by_site),
+        heterogeneity=_heterogeneity(scores),
+        e_value=e_value(overall.contrasts[study.estimand], outcome_sd),
+        modifiers=curves,
+        terms=list(model_terms(study, fitted)),
+        latent=latent.facts if latent else None,
+        convergence=[*convergence(tuning, fitted), *(latent.convergence if latent else [])],
+    )
+    warnings = [
+        *result_warnings(results, treatment_shares(covariates)),
+        *outcome_revealed(results, outcome_spreads),
+        *missing_warnings(results, scores),
+        *data_warnings(study, scores, averages, covariates),
+        *(latent.warnings if latent else []),
+    ]
+    warnings.sort(key=lambda warning: WARNINGS.index(warning.code))
+    return results.model_copy(update={"warnings": warnings, "absent": list(_absences(results))})
+
+
+def _overlapping(scores: Scores) -> bool:
+    return c_statistic(scores.totals.histogram) < SEPARATED_ARMS
+
+
+def _heterogeneity(scores: Scores) -> Heterogeneity | None:
+    rows = scores.totals.averages.rows[0, COMPARED].sum()
+    return held_out_slope(scores.totals.slope[:, 0], rows) if _overlapping(scores) else None
+
+
+def _pair(study: Study, overall: Comparison, measure: str) -> Effects:
+    crude, adjusted = (
+        getattr(overall.contrasts[key], measure) for key in ("crude", study.estimand)
+    )
+    return {"crude": crude, "doubly_robust": adjusted}
+
+
+def _arms(
+    study: Study, averages: Averages, overall: Comparison, total: Patients
+) -> dict[ArmName, Arm]:
+    counted = study.outcome.kind.is_risk and overall.effects["crude"].estimate is not None
+    return {
+        name: Arm(
+            rows=getattr(total, name),
+            events=events if counted else None,
+            **_pair(study, overall, name),
+        )
+        for name, events in zip(ARM_NAMES, averages.events(), strict=True)
+    }
+
+
+def _between_sites(
+    sites: tuple[str, ...], averages: Averages, overall: Comparison, by_site: list[Comparison]
+) -> BetweenSites | None:
+    effects = [site.effects["doubly_robust"] for site in by_site]
+    if sum(effect.estimate is not None for effect in effects) < 2:
+        return None
+    total, leaving_out = overall.effects["doubly_robust"].rows, {}
+    for at, (site, effect) in enumerate(zip(sites, effects, strict=True)):
+        if effect.estimate is not None:
+            rest = None if total is None or effect.rows is None else total - effect.rows
+            leaving_out[site] = averages.leaving_out(at, rest)
+        elif averages.is_compared(at):
+            leaving_out[site] = Estimate(note=effect.note or WITHHELD)
+    found = between_sites([site.effect for site in by_site if site.effect])
+    return found.model_copy(update={"leaving_out": leaving_out})
+
+
+def _absences(results: Results) -> Iterator[Absence]:
+    if results.overlap is None:
+        yield Absence(what="Overlap", why="The probability of treatment was set by the trial.")
+    if results.between_sites is None:
+        why = "Fewer than two sites have an estimate of their own."
+        yield Absence(what="Heterogeneity between sites", why=why)
+    if results.heterogeneity is None:
+        why = "Too few patients who are alike are found in both arms."
+        yield Absence(what="The test of patient-level effects", why=why)
+    if results.e_value is None:
+        basis = "risk ratio" if results.ratios else "estimate"
+        why = f"There is no doubly robust {basis} to base it on."
+        yield Absence(what="The E-value", why=why)

@@ -1,0 +1,89 @@
+"""The last rounds: each site's profile, the bias from missing covariates, and the scores."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from causalrff.common.queries.describe import Basis
+from causalrff.common.queries.scoring.omission import (
+    OMISSION,
+    OmissionRequest,
+    OmissionSums,
+    incomplete_covariates,
+)
+from causalrff.common.queries.scoring.profile import PROFILE, Profile
+from causalrff.common.queries.scoring.roles import roles
+from causalrff.common.queries.scoring.score import (
+    SCORE,
+    SITE_SCORE,
+    ScoreRequest,
+    ScoreTotals,
+    Scoring,
+    SiteScores,
+    lacks_flagged,
+)
+from causalrff.common.records import Array, Record
+from causalrff.server.pipeline.allocation import check_covariates
+from causalrff.server.pipeline.fit import Fit
+from causalrff.server.pipeline.session import Session
+
+TOLERATED_BIAS = 0.25  # in standard errors: a 95% interval then still covers 94.3% of the time
+
+
+@dataclass(frozen=True, eq=False)
+class Scores(Record):
+    scoring: Scoring
+    totals: ScoreTotals
+    own: tuple[SiteScores, ...]  # one for each site that is `Roles.reporting`, in order
+    profiles: tuple[Profile, ...]  # one for each site
+    omission: OmissionSums | None
+    bias: Array  # (covariates,): what an indicator of missing values would leave, in scored units
+    confounding: Array  # (covariates,): 1 where that is more than is tolerated
+
+    def by_site(self) -> dict[int, SiteScores]:
+        """Each reporting site's own figures, by its place."""
+        places = np.flatnonzero(self.scoring.roles.reporting).tolist()
+        return dict(zip(places, self.own, strict=True))
+
+
+def score(session: Session, basis: Basis, fitted: Fit) -> Scores:
+    """Score the `session`'s patients, on this `basis` and under the `fitted` models."""
+    study, roster = session.study, basis.layout.roster
+    profiles = tuple(session.each(PROFILE, dict.fromkeys(session.everybody, basis)))
+    omission, bias, confounding = _omission(session, basis, fitted)
+    flagged = confounding
+    apart = np.array(
+        [lacks_flagged(roster, at, each.missing, flagged) for at, each in enumerate(profiles)], int
+    )
+    if not roles(basis, tuple(np.flatnonzero(apart).tolist())).compared.any():
+        # No site has all of them, so there are no complete rows to borrow from.
+        flagged, apart = 0 * flagged, 0 * apart
+    scoring = Scoring(basis, flagged, apart)
+    by_group = [ScoreRequest(scoring, final) for final in fitted.finals]
+    requests = {site: each for each in by_group for site in each.final.group.members}
+    totals = session.totals(SCORE, requests)[session.everybody].value
+    check_covariates(study, basis.layout.inputs, totals.balance.allocation)
+    reporting = {site: each for site, each in requests.items() if scoring.roles.reporting[site]}
+    own = tuple(session.each(SITE_SCORE, reporting))
+    return Scores(scoring, totals, own, profiles, omission, bias, confounding)
+
+
+def _omission(
+    session: Session, basis: Basis, fitted: Fit
+) -> tuple[OmissionSums | None, Array, Array]:
+    incomplete, bias = incomplete_covariates(basis.layout), np.zeros(len(session.study.covariates))
+    flagged = np.zeros(len(bias), np.int64)
+    if session.study.treatment.probability is not None or not len(incomplete):
+        return None, bias, flagged
+    by_group = map(OmissionRequest, fitted.finals)
+    requests = {site: each for each in by_group for site in each.final.group.members}
+    sums = session.totals(OMISSION, requests)[session.everybody].value
+    share = sums.lacking / max(sums.rows.sum(), 1)
+    bias[incomplete] = share * sums.covariance / np.maximum(sums.complete, 1)
+    tolerated = TOLERATED_BIAS * np.sqrt(max(sums.moments.solve()[1][-1, -1], 0))
+    # Small biases can add up, so the largest are mended until the rest are tolerable together.
+    for covariate in np.argsort(-np.abs(bias), kind="stable"):
+        if max(abs(bias[covariate]), abs(bias[flagged == 0].sum())) <= tolerated:
+            break
+        flagged[covariate] = 1
+    return sums, bias, flagged
