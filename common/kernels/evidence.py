@@ -8,7 +8,12 @@ from causalrff.common.records import Array
 
 VARIANCES = 7
 """A kernel's parameters start with the logs of these: the noise; the constant, linear and nonlinear
-parts of the baseline; and the same of the effect. The log relevance of each input follows."""
+parts of the baseline; and the same of the effect."""
+COUPLING = VARIANCES
+"""The place of c, the share of the baseline that is also in the effect. It lets a treatment do most
+for those at the highest risk, without every weight being learned twice."""
+RELEVANCES = COUPLING + 1
+"""Where the log relevance of each input starts."""
 
 
 def inverse_and_log_det(matrix: Array) -> tuple[Array, float]:
@@ -29,27 +34,29 @@ def minus_log_evidence(
 
     With t the inputs and s the linear columns, each times its relevance, and v the contrast,
 
-        K = a0·I + (a1 + a2·sᵀs′ + a3·k(t,t′)) + v·v′·(a4 + a5·sᵀs′ + a6·k(t,t′)).
+        K = a0·I + (1 + c·v)(1 + c·v′)·(a1 + a2·sᵀs′ + a3·k(t,t′))
+            + v·v′·(a4 + a5·sᵀs′ + a6·k(t,t′)).
 
     Args:
         kernel: k.
-        parameters: The logs of the `VARIANCES` a, and then of each input's relevance.
+        parameters: The logs of the `VARIANCES` a, then c, and then the log of each input's relevance.
         linear: (rows, columns): the inputs, and then further linear columns.
         owner: (columns,): the input whose relevance each column has.
         contrast: (rows,): v.
         targets: (rows,): y.
     """
-    a, inputs = np.exp(parameters[:VARIANCES]), len(parameters) - VARIANCES
-    scaled = linear * np.exp(parameters[VARIANCES:])[owner]
+    a, inputs = np.exp(parameters[:VARIANCES]), len(parameters) - RELEVANCES
+    scaled = linear * np.exp(parameters[RELEVANCES:])[owner]
     size, affine = len(owner), np.column_stack([np.ones(len(scaled)), scaled])
+    coupled = 1 + parameters[COUPLING] * contrast
     explicit = np.hstack(
         [
-            affine * np.sqrt(np.repeat(a[1:3], [1, size])),
+            affine * np.sqrt(np.repeat(a[1:3], [1, size])) * coupled[:, None],
             affine * np.sqrt(np.repeat(a[4:6], [1, size])) * contrast[:, None],
         ]
     )
     values, pullback = kernel.gram(scaled[:, :inputs])
-    arms = np.column_stack([np.full(len(scaled), np.sqrt(a[3])), np.sqrt(a[6]) * contrast])
+    arms = np.column_stack([np.sqrt(a[3]) * coupled, np.sqrt(a[6]) * contrast])
     amplitude = arms @ arms.T
     covariance = amplitude * values
     covariance += explicit @ explicit.T
@@ -59,10 +66,11 @@ def minus_log_evidence(
     solved = outer @ targets
     # Twice the gradient in K.
     outer -= np.outer(solved, solved)
-    by_linear = np.sum(explicit * (outer @ explicit), axis=0).reshape(2, size + 1)
-    by_arm = np.sum(arms * ((outer * values) @ arms), axis=0)
+    linear_rows, arm_rows = explicit * (outer @ explicit), arms * ((outer * values) @ arms)
+    by_linear, by_arm = linear_rows.sum(axis=0).reshape(2, size + 1), arm_rows.sum(axis=0)
+    by_coupling = 2 * (linear_rows[:, : size + 1].sum(axis=1) + arm_rows[:, 0]) @ (contrast / coupled)
     by_variance = np.column_stack([by_linear[:, 0], by_linear[:, 1:].sum(axis=1), by_arm])
     by_relevance = pullback(outer * amplitude)
     by_relevance += 2 * np.bincount(owner, by_linear[:, 1:].sum(axis=0), inputs)
-    gradient = np.concatenate([[a[0] * np.trace(outer)], by_variance.ravel(), by_relevance])
+    gradient = np.concatenate([[a[0] * np.trace(outer)], by_variance.ravel(), [by_coupling], by_relevance])
     return 0.5 * (targets @ solved + log_det), 0.5 * gradient

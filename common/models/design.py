@@ -21,6 +21,7 @@ class Design(Record):
     terms: Terms
     own: Array  # rare inputs: the features see their means, and each part has a column for each
     arm_shares: Array  # (arms,): p
+    coupling: Array  # (): c, by which each effect is c·f(x) + g_a(x)
 
     @property
     def part_count(self) -> int:
@@ -70,7 +71,7 @@ class Design(Record):
     def contrasts(self, arm: Array) -> Array:
         """(rows, parts): what each part is multiplied by, for rows in these `arm`s."""
         found = np.equal.outer(arm, np.arange(self.part_count)) - self.arm_shares[: self.part_count]
-        found[:, 0] = 1
+        found[:, 0] = 1 + self.coupling * found[:, 1:].sum(axis=1)
         return np.asarray(found, np.float32)
 
     def by_arm(self, by_part: Array) -> Array:

@@ -19,6 +19,9 @@ from causalrff.common.records import Array, Record, expect, expect_shape, symmet
 
 _MOST_STEPS = 12
 _TERM_ROUNDS = 4
+# The same few rows nominate a term and judge it, so chance gives it more than a total would.
+_HOME_PRICE = 1.5
+LOOSENING = 16.0
 _SETTLING_CHUNKS = 8
 # Newton's method stops when a further step would gain this little log likelihood for each row.
 _SETTLED = 2e-5
@@ -123,6 +126,7 @@ class HomeModel:
         self._borrowed = site_prior(
             self.design, others.posterior(), sent.variances, group.within[index]
         ).quadratic()
+        self._others, self._variances, self._within = others, sent.variances, group.within[index]
         self._home_terms, self._repeats = np.zeros(0), _REPEATS if self._steps else 1
         self._settle()
         if not reserves(group.roster, group.members)[group.members.index(rows.place)]:
@@ -139,7 +143,7 @@ class HomeModel:
 
         They are predictions, which the `likelihood` turns into means.
         """
-        model, design, mean = self._model, self.design, self.posterior.mean
+        model, design, mean = self._model, self.design, self._scoring.mean
         chunk, found = model.chunk(index), model.linearised(self._path, index)
         columns, contrasts = np.hstack(model.columns(design, index)), design.contrasts(chunk.arm)
         parts = np.equal.outer(design.part, range(design.part_count)).astype(np.float32)
@@ -149,7 +153,7 @@ class HomeModel:
             found.responses - fitted.sum(axis=1),
             model.rows.cluster_starts(chunk.at),
         )
-        shifts = held_out_shifts(columns, weights, residuals, self.posterior.covariance, starts)
+        shifts = held_out_shifts(columns, weights, residuals, self._scoring.covariance, starts)
         shifts *= columns
         held_out = fitted + shifts @ parts
         return design.by_arm((held_out / contrasts).astype(float)), design.by_arm(
@@ -179,25 +183,32 @@ class HomeModel:
         model = self._model
         judged = len(model.rows.leading(_SETTLING_CHUNKS))
         for _ in range(_MOST_STEPS):
-            self.posterior = self._given(model.loss(self.design, self._path) * (1 / self._noise))
+            self._loss = model.loss(self.design, self._path) * (1 / self._noise)
+            self.posterior = self._scoring = self._given(self._borrowed)
             self._steps.append((self.design, self.posterior.mean))
             if model.unsettled(self._path, _SETTLING_CHUNKS) <= _SETTLED * judged:
                 break
         self._steps.pop()
 
-    def _given(self, loss: Quadratic) -> Posterior:
+    def _given(self, prior: Quadratic) -> Posterior:
         """The posterior. Each own input learns its prior variance, since a rare one may be strong."""
-        size, borrowed, shareable = (
-            len(loss.shift),
-            len(self._borrowed.shift),
-            self.design.shareable,
-        )
-        loss = loss + self._borrowed.placed(np.arange(borrowed), size)
+        size, borrowed, shareable = len(self._loss.shift), len(prior.shift), self.design.shareable
+        loss = self._loss + prior.placed(np.arange(borrowed), size)
         loss = loss + Quadratic.prior(self._home_terms).placed(np.arange(borrowed, shareable), size)
         if shareable < size:
             variances = learned_variances(loss.marginal(shareable), self.design.own_variances)
             loss = loss + Quadratic.prior(variances).placed(np.arange(shareable, size), size)
         return loss.posterior()
+
+    def loosen(self, linear: float, fourier: float) -> None:
+        features, others = self.design.features, self._others
+        factors = np.ones(len(self._variances))
+        factors[: features.size] = np.where(features.part == 0, np.array([1, linear, fourier])[features.block], 1)
+        leading = len(others.shift) - (len(factors) - features.size)
+        at = np.r_[:leading, features.size : len(factors)]
+        eased = Quadratic(np.diag(((1 / factors - 1) / self._variances)[at]), np.zeros(len(at)))
+        prior = site_prior(self.design, (others + eased).posterior(), self._variances * factors, self._within)
+        self._scoring = self._given(prior.quadratic())
 
     def _grow_terms(self, variances: Array, min_cell: int) -> None:
         model, shared = self._model, self.design.terms.each
@@ -214,7 +225,7 @@ class HomeModel:
                 len(variances) : trial.shareable,
             ]
             loss = model.loss(trial, self._path).take(order)
-            prices = np.array(
+            prices = _HOME_PRICE * np.array(
                 [price(term, len(model.rows.study.covariates)) for term in present + new]
             )
             scales = Scales(np.append(variances, trial.own_variances), self._noise)

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from causalrff.common.kernels.evidence import VARIANCES
+from causalrff.common.kernels.evidence import COUPLING, RELEVANCES
 from causalrff.common.kernels.features import Features, PartKernel, principal_features
 from causalrff.common.kernels.spectra import KERNELS
 from causalrff.common.kernels.terms import Terms
@@ -59,7 +59,7 @@ class TunedKernels(Checked):
         features, layout = self.features(study, index), self.layout
         shares = layout.roster.arm_shares
         return Design(
-            layout.inputs, self.basis.standardiser, features, terms, np.flatnonzero(own), shares
+            layout.inputs, self.basis.standardiser, features, terms, np.flatnonzero(own), shares, np.array(self.tuned.parameters[index, COUPLING])
         )
 
     def check(self, site: Witness) -> None:
@@ -100,7 +100,7 @@ def _features(
     frequencies = np.kron(kernels.directions[:, learned], _LEARNED_FREQUENCIES)
     # Always enough for every linear column. Past that, the cost grows with the square.
     most = max(len(basis.covariance) + 100, min(400, 200 * count // 256))
-    relevance = parameters[VARIANCES:]
+    relevance = parameters[RELEVANCES:]
     return principal_features(
         priors, basis.standardiser, basis.covariance, relevance, drawn, frequencies, most
     )

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from causalrff.common.kernels.evidence import VARIANCES, minus_log_evidence
+from causalrff.common.kernels.evidence import COUPLING, RELEVANCES, minus_log_evidence
 from causalrff.common.kernels.spectra import KERNELS
 from causalrff.common.models.nuisance import OUTCOME
 from causalrff.common.queries.base import Checked, SummedQuery, Witness
@@ -30,22 +30,23 @@ def tuning_rows(roster: Roster) -> Array:
 @dataclass(frozen=True, eq=False)
 class TuneRequest(Checked):
     basis: Basis
-    parameters: Array  # (models, VARIANCES + inputs)
+    parameters: Array  # (models, RELEVANCES + inputs)
 
     def check(self, site: Witness) -> None:
         models = len(models_of(site.rows, self.basis.layout))
         expect_shape(
-            "parameters", self.parameters, models, VARIANCES + self.basis.standardiser.inputs
+            "parameters", self.parameters, models, RELEVANCES + self.basis.standardiser.inputs
         )
         expect(np.all(np.abs(self.parameters) <= 10), "the parameters are out of range")
         # A far shorter length scale would make a feature of each patient.
-        expect(np.all(self.parameters[:, VARIANCES:] <= 3.001), "the parameters are out of range")
+        expect(np.all(self.parameters[:, RELEVANCES:] <= 3.001), "the parameters are out of range")
+        expect(np.all(np.abs(self.parameters[:, COUPLING]) < 1), "the parameters are out of range")
 
 
 @dataclass(frozen=True, eq=False)
 class Evidence(Record):
     loss: Array  # (models,), minus the log evidence
-    gradient: Array  # (models, VARIANCES + inputs)
+    gradient: Array  # (models, RELEVANCES + inputs)
 
 
 class TuneQuery(SummedQuery[TuneRequest, Evidence]):
@@ -54,7 +55,7 @@ class TuneQuery(SummedQuery[TuneRequest, Evidence]):
         f"How well a proposed kernel explains up to {_MOST_ROWS:,} rows taken at random: one number "
         "for each model, and its gradient in the kernel's parameters."
     )
-    max_rounds = 40
+    max_rounds = 12
     request = TuneRequest
     reply = Evidence
 
