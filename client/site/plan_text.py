@@ -49,7 +49,8 @@ def describe_plan(study: Study) -> str:
         "Sites": ", ".join(study.sites) or "none named yet",
         "Question": f"the effect of {treatment.column} ({treatment.treated} against "
         f"{treatment.control}) on {outcome.column} ({event}), among {whom}",
-        "Eligible": "; ".join(eligible) or "every row with a treatment and an outcome",
+        "Eligible": "; ".join(eligible)
+        or "every row with a treatment" + " and an outcome" * bool(study.privacy),
         "Covariates": "; ".join(f"{name} ({_range(c)})" for name, c in study.covariates.items()),
         "Subgroups": ", ".join(study.subgroups) or "none",
         "Method": _CONFOUNDING[study.confounding],

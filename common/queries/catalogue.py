@@ -1,19 +1,24 @@
 """The closed list of what a site can be asked."""
 
-from causalrff.common.queries.base import AnyQuery
+import math
+
+from causalrff.common.models.nuisance import nuisance_models
+from causalrff.common.privacy.cells import ROWS_PER_WEIGHT
+from causalrff.common.queries.base import AnyQuery, Unasked
 from causalrff.common.queries.cells import CELLS, VOTE
 from causalrff.common.queries.census import CENSUS
 from causalrff.common.queries.describe import DESCRIBE
 from causalrff.common.queries.fit import FIT
 from causalrff.common.queries.keep import KEEP
+from causalrff.common.queries.lending import LEAST_ROWS_TO_LEND_ALONE
 from causalrff.common.queries.nominate import NOMINATE
 from causalrff.common.queries.private.allowed import releases_for
 from causalrff.common.queries.pursue import PURSUE
 from causalrff.common.queries.ranks import RANKS
 from causalrff.common.queries.scoring.omission import OMISSION
-from causalrff.common.queries.scoring.profile import PROFILE
-from causalrff.common.queries.scoring.score import SCORE, SITE_SCORE
-from causalrff.common.queries.signature import SIGNATURE
+from causalrff.common.queries.scoring.profile import PROFILE, profile_shapes
+from causalrff.common.queries.scoring.score import SCORE, SITE_SCORE, site_score_shapes
+from causalrff.common.queries.signature import MOST_SIGNATURE, ROWS_PER_DIRECTION, SIGNATURE
 from causalrff.common.queries.tally import TALLY
 from causalrff.common.queries.tune import TUNE
 from causalrff.common.study.plan import Study
@@ -25,3 +30,17 @@ def queries_for(study: Study) -> dict[str, AnyQuery]:
     allowed += [SIGNATURE, FIT, NOMINATE, KEEP, PROFILE]
     allowed += [OMISSION] * (study.treatment.probability is None) + [SCORE, SITE_SCORE]
     return {query.name: query for query in (releases_for(study) if study.privacy else allowed)}
+
+
+def own_figures(study: Study, rows: int) -> int:
+    """The most numbers that are the own of a site with so many `rows`, in a `study` with others.
+
+    Nominations are not counted, since they carry no sum. The study has no [privacy].
+    """
+    replies = CENSUS.reply_shapes(study, Unasked()), profile_shapes(study), site_score_shapes(study)
+    short = min(rows // ROWS_PER_DIRECTION, MOST_SIGNATURE)
+    directions = short * len(nuisance_models(study, outcomes_missing=True))
+    if rows < LEAST_ROWS_TO_LEND_ALONE:
+        directions += rows // ROWS_PER_WEIGHT - short
+    # A signature has a mean and a variance in each direction.
+    return 2 * directions + sum(math.prod(shape) for each in replies for shape in each.values())

@@ -16,6 +16,7 @@ from causalrff.cli.summary import print_summary
 from causalrff.common.results import Absence, Estimate, PrivacySpent, Results, TransferFactors
 from causalrff.report.geometry import Axis, alike_together
 from causalrff.report.page import render_page
+from causalrff.server.pipeline.infer.sharing import transfer
 from tests.server.pipeline.studies import AGE, STAGE, WEIGHT, plan, run, saved, site, sites
 
 SCRIPT, FORMULA = "<script>alert(1)</script>", "=1+1"
@@ -41,7 +42,8 @@ def result():
     cohorts = sites(binary=True)
     cohorts["a"].covariates[:20, AGE] = np.nan
     cohorts["c"].covariates[:, WEIGHT] = np.nan
-    cohorts["b"] = replace(cohorts["b"], excluded=(7, 11))
+    cohorts["b"] = replace(cohorts["b"], excluded=(18,))
+    cohorts["a"].outcome[:30] = np.nan
     return run(plan(True, subgroups=["stage"]), cohorts)
 
 
@@ -82,13 +84,15 @@ def test_results_json_has_the_promised_keys(result, tmp_path):
     assert all(found[key] for key in tables.split())
     manifest = found["manifest"]
     assert manifest["plan_hash"] == result.results.study.plan_hash
-    assert manifest["sent"]["a"]["replies"] == sum(manifest["stages"].values()) == found["rounds"]
+    assert (
+        0 < manifest["sent"]["a"]["replies"] <= sum(manifest["stages"].values()) == found["rounds"]
+    )
 
 
 def test_the_page_has_every_section_with_the_warnings_first(result):
     page = render_page(result.results)
-    sections = "warnings answer effects sites patients baseline balance overlap e-value modifiers"
-    sections += " transfer convergence methods manifest"
+    sections = "warnings answer effects sites patients baseline missing-outcomes balance overlap"
+    sections += " e-value modifiers transfer peers convergence methods manifest"
     places = [page.index(f'id="{name}"') for name in sections.split()]
     assert places == sorted(places)
     found = result.effects["doubly_robust"]
@@ -103,7 +107,7 @@ def test_the_tables_hold_the_numbers_of_the_results(result, tmp_path):
         assert float(row["estimate"]) == expected.estimate
         assert row["ci_low"] == ("" if expected.ci_low is None else str(expected.ci_low))
     assert float(rows(tmp_path / "transfer.csv")[0]["c"]) == result.results.transfer.factors[0][2]
-    assert {"reason": "missing outcome", "site": "b", "rows": "11"} in rows(
+    assert {"reason": "missing treatment", "site": "b", "rows": "18"} in rows(
         tmp_path / "exclusions.csv"
     )
 
@@ -217,10 +221,11 @@ def test_hundreds_of_sites_make_a_short_page_and_whole_tables(result, tmp_path, 
 
     many = results.model_copy(
         update={
+            "missing_outcomes": None,
             "sites": copied(results.sites),
             "site_effects": copied(results.site_effects),
             "manifest": results.manifest.model_copy(update={"sent": copied(results.manifest.sent)}),
-            "transfer": TransferFactors(sites=names, factors=(0.3 + 0.7 * np.eye(466)).tolist()),
+            "transfer": transfer(tuple(names), np.arange(466) % 2, np.array([0.9, 0.4]), 0.5),
         }
     )
     Result(many, result.model).save(tmp_path)
@@ -228,7 +233,10 @@ def test_hundreds_of_sites_make_a_short_page_and_whole_tables(result, tmp_path, 
     page = (tmp_path / "report.html").read_text()
     assert len(page) < 250_000 and "40 largest of 466" in page and "funnel" in page
     assert len(rows(tmp_path / "sites.csv")) == 466
-    assert len(capsys.readouterr().out.splitlines()) < 60
+    assert [row["within"] for row in rows(tmp_path / "transfer.csv")] == ["0.9", "0.4"]
+    assert len(rows(tmp_path / "peer_groups.csv")) == 466 and not many.transfer.factors
+    summary = capsys.readouterr().out
+    assert len(summary.splitlines()) < 60 and "From 0.30 to 0.90, in 2 peer groups" in summary
     assert len(json.loads((tmp_path / "results.json").read_text())["sites"]) == 466
 
 

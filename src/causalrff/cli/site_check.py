@@ -28,6 +28,7 @@ def check(
     from causalrff.client.site.policy import Policy, read_policy, refusal_reasons
     from causalrff.common.data.reader import Reader
     from causalrff.common.data.summary import summarise
+    from causalrff.common.queries.catalogue import own_figures
     from causalrff.common.study.plan import read_study
 
     source, plan = chosen_source(file, database, query, "a FILE"), read_study(study)
@@ -39,6 +40,12 @@ def check(
     cohort = reader.cohort()
     print(describe_plan(plan), summarise(reader, cohort), sep="\n\n", end="\n\n", flush=True)
 
+    if not plan.privacy and len(plan.sites) != 1:
+        print(
+            f"At most {own_figures(plan, len(cohort.outcome)):,} numbers would be this site's own: "
+            "its counts, signature, average effects and diagnostics.\nAll its other sums would "
+            "reach the coordinator only in totals, unless it turns out to be alone in one.\n"
+        )
     whose = str(policy) if policy else "the default policy"
     if reasons := refusal_reasons(rules, plan, cohort):
         raise InputError(

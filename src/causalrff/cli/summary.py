@@ -1,12 +1,11 @@
 """A study's results on the terminal: warnings first, then the effects and the transfer factors."""
 
 import shutil
-import statistics
 import textwrap
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from causalrff.common.names import printable
+from causalrff.common.names import counted, printable
 
 if TYPE_CHECKING:
     from causalrff.common.results import Estimate, Results
@@ -64,6 +63,9 @@ def _sites(results: "Results") -> Iterator[str]:
     for site in shown:
         if effects := results.site_effects.get(site):
             lines.append(_line(site, effects[results.primary], units))
+    between = results.between_sites
+    if between and between.random_effects and between.differ and results.primary == "doubly_robust":
+        lines.append(_line("Random effects", between.random_effects, units))
     rest = len(results.sites) - len(shown)
     if lines[1:]:
         yield _table(lines) + f"\nand {rest} smaller sites, in site_effects.csv." * (rest > 0)
@@ -84,10 +86,9 @@ def _transfer(results: "Results") -> str:
         return f"{title}\n{_table(lines, last='>')}"
     if min(factors) == max(factors):
         return f"{title}\n{factors[0]:.2f} for every pair of sites."
-    return (
-        f"{title}\nFrom {min(factors):.2f} to {max(factors):.2f}, with a median of "
-        f"{statistics.median(factors):.2f}. The report has a map of them."
-    )
+    groups = results.transfer.groups
+    peers = f", in {counted(len(groups), 'peer group')}" * bool(groups)
+    return f"{title}\nFrom {min(factors):.2f} to {max(factors):.2f}{peers}. See transfer.csv."
 
 
 def _line(name: str, found: "Estimate", units: "Units") -> list[str]:

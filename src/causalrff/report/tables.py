@@ -118,10 +118,30 @@ def _unrecorded(results: Results) -> Iterator[Row]:
 
 
 def _transfer(results: Results) -> Iterator[Row]:
-    # The first heading is blank, which no site's name can be.
-    sites = results.transfer.sites
-    for site, factors in zip(sites, results.transfer.factors, strict=True):
-        yield {"": site, **dict(zip(sites, factors, strict=True))}
+    transfer = results.transfer
+    for site, factors in zip(transfer.sites, transfer.factors, strict=False):
+        # The first heading is blank, which no site's name can be.
+        yield {"": site, **dict(zip(transfer.sites, factors, strict=True))}
+    for number, group in enumerate([] if transfer.factors else transfer.groups, 1):
+        size = len(group.sites)
+        yield {"group": number, "sites": size, "within": group.within, "between": transfer.between}
+
+
+def _peer_groups(results: Results) -> Iterator[Row]:
+    for number, group in enumerate(results.transfer.groups, 1):
+        yield from ({"site": site, "group": number} for site in group.sites)
+
+
+def _missing_outcomes(results: Results) -> Iterator[Row]:
+    for name, arm in (results.missing_outcomes or {}).items():
+        overall = arm.model_dump(exclude={"sites"})
+        yield {"arm": name, "site": None, **overall}
+        for site, rows in arm.sites.items():
+            yield {"arm": name, "site": site, **dict.fromkeys(overall), "rows": rows}
+
+
+def _missing_confounders(results: Results) -> Iterable[Row]:
+    return map(vars, results.missing_confounders.covariates if results.missing_confounders else [])
 
 
 def _modifiers(results: Results) -> Iterator[Row]:
@@ -144,10 +164,14 @@ TABLES: dict[str, Callable[[Results], Iterable[Row]]] = {
     "exclusions.csv": lambda results: _by_site("reason", results.exclusions),
     "baseline.csv": _baseline,
     "missing.csv": lambda results: _by_site("covariate", results.missing),
+    "missing_outcomes.csv": _missing_outcomes,
+    "missing_confounders.csv": _missing_confounders,
     "unrecorded.csv": _unrecorded,
     "balance.csv": lambda results: map(vars, results.balance or []),
     "overlap.csv": _overlap,
     "transfer.csv": _transfer,
+    "peer_groups.csv": _peer_groups,
+    "terms.csv": lambda results: map(vars, results.terms or []),
     "modifiers.csv": _modifiers,
     "warnings.csv": lambda results: map(vars, results.warnings),
 }

@@ -2,11 +2,13 @@
 
 import math
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
 from causalrff.common.names import counted
 from causalrff.common.results import Estimate, Results
+from causalrff.common.results.diagnostics import MUCH_LOST, ArmName
 from causalrff.report.outcomes import YES_NO, outcome_wording
 
 
@@ -90,7 +92,10 @@ def answer(results: Results) -> str:
         return f"These data give no estimate ({found.note or 'see the warnings'})."
     who = f"In {counted(found.rows, 'patient')} at" if found.rows else "At"
     where = counted(len(results.sites), "site")
-    if any(warning.code == "one_arm_site" for warning in results.warnings):
+    codes, confounders = {each.code for each in results.warnings}, results.missing_confounders
+    if "site_withheld" in codes or (confounders and confounders.sites_left_out):
+        where = f"those of the {where} that could be analysed"
+    elif "one_arm_site" in codes:
         where = f"those of the {where} that had both arms"
     treated, control = _arm_names(results)
     outcome = outcome_wording(results)
@@ -102,12 +107,54 @@ def answer(results: Results) -> str:
         f"than {f'with {control}' if control else 'without'}"
     )
     if found.ci_low is None or found.ci_high is None:
-        return f"{sentence}, but no interval can be given."
-    doubt = "; the data are also compatible with no effect" * (found.ci_low <= 0 <= found.ci_high)
-    return (
-        f"{sentence} (difference {units.number(found.estimate, '+')}, "
-        f"95% CI {units.interval(found)}){doubt}."
-    )
+        sentence += ", but no interval can be given"
+    else:
+        sentence += (
+            f" (difference {units.number(found.estimate, '+')}, 95% CI {units.interval(found)})"
+        )
+        sentence += "; the data are also compatible with no effect" * (
+            found.ci_low <= 0 <= found.ci_high
+        )
+    return "; ".join([sentence, *_caveats(results, units)]) + "."
+
+
+def _caveats(results: Results, units: Units) -> Iterator[str]:
+    """What nobody should quote the estimate without."""
+    lost = results.missing_outcomes or {}
+    worst = max(lost, key=lambda arm: lost[arm].share or 0, default=None)
+    if worst and (lost[worst].share or 0) > MUCH_LOST:
+        shares = " and ".join(f"{_share(lost[arm].share)} of {arm}" for arm in reversed(lost))
+        clause = f"but {shares} patients lack the outcome"
+        if tipping := tipping_point(results, worst):
+            clause += f", and there would be no effect if those {worst} patients {tipping}"
+        yield clause
+    between = results.between_sites
+    if between and between.differ:
+        clause = f"the effect differs between sites (I² = {between.i_squared:.0%})"
+        if between.random_effects and results.primary == "doubly_robust":
+            mean = units.interval(between.random_effects)
+            clause += f", so for other sites like these its mean could be {mean}"
+        yield clause
+
+
+def _share(share: float | None) -> str:
+    return "a few" if share is None else f"{share:.{int(share < 0.01)}%}" if share else "none"
+
+
+def tipping_point(results: Results, arm: ArmName, of_interval: bool = False) -> str | None:
+    """How those in an `arm` who lack the outcome would have to differ to undo the `results`.
+
+    That is for the doubly robust estimate to be no effect, or `of_interval` for it to reach that.
+    """
+    lost = (results.missing_outcomes or {})[arm]
+    shift = lost.interval_tipping_point if of_interval else lost.tipping_point
+    if not shift:
+        return None
+    outcome, units = outcome_wording(results), Units.of(results, percent=True)
+    size = f"{units.number(abs(shift))} {outcome.spoken_unit}".rstrip()
+    impossible = ", which cannot be" * (abs(shift) > results.study.outcome.kind.largest_effect)
+    direction = "higher" if shift > 0 else "lower"
+    return f"had a {outcome.level.lower()} {size} {direction} than others like them{impossible}"
 
 
 def assumption(results: Results) -> str:
@@ -126,5 +173,11 @@ def largest_sites(results: Results, most: int) -> list[str]:
 
 
 def pair_factors(results: Results) -> list[float]:
-    """The transfer factor of each pair of sites in `results`."""
-    return [factor for at, row in enumerate(results.transfer.factors) for factor in row[at + 1 :]]
+    """The transfer factors between the sites of `results`: each pair's, or else their extremes."""
+    transfer = results.transfer
+    if transfer.factors:
+        return [factor for at, row in enumerate(transfer.factors) for factor in row[at + 1 :]]
+    within = sorted(group.within for group in transfer.groups)
+    pairs = [within[:2], within[-2:]] if transfer.between is not None else []
+    across = [(transfer.between or 0) * math.sqrt(math.prod(pair)) for pair in pairs]
+    return [group.within for group in transfer.groups if group.sites[1:]] + across

@@ -42,8 +42,11 @@ def rehearse(
 
     The estimate without privacy comes first, with None for its ε.
     """
-    cohorts = sources.without_empty_sites(plans[0])[0].cohorts(plans[0])
+    sources = sources.without_empty_sites(plans[0])[0]
+    private = sources.cohorts(plans[0])
     for plan in (plans[0].model_copy(update={"privacy": None}), *plans):
+        # Only a study without privacy keeps the rows that lack an outcome.
+        cohorts = private if plan.privacy else sources.cohorts(plan)
         try:
             with threadpool_limits(1):
                 results, _ = estimate(MemoryFederation(plan, cohorts), progress)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from causalrff.common.models.likelihoods import sigmoid
+from causalrff.common.queries.rows import Rows
 from causalrff.common.study.cohort import Cohort
 from causalrff.common.study.plan import Study
 
@@ -83,3 +84,7 @@ ward = {{ type = "categorical", levels = ["A", "B", "C"] }}
 """
     )
     return path
+
+
+def site_rows(study, cohort):
+    return Rows(study.model_copy(update={"sites": ("a",)}), cohort, "a")

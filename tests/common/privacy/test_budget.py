@@ -20,7 +20,6 @@ from causalrff.client.site.policy import Policy
 from causalrff.common.errors import InputError
 from causalrff.common.privacy.accounting import epsilon_of
 from causalrff.common.queries.catalogue import queries_for
-from causalrff.common.queries.describe import DescribeRequest
 from causalrff.common.queries.private.census import LOCATE_ROUNDS, Unasked, Window
 from causalrff.common.study.plan import read_study
 from causalrff.proto.plans import plan_json
@@ -47,7 +46,7 @@ class Hospital:
             def build(self, kind, record):
                 return request or Unasked()
 
-        said = (part or self.part(run, study)).answer(wire.Request(operation=name), Contexts())
+        said = (part or self.part(run, study)).answer(wire.Request(query=name), Contexts(), {})
         return said.reply.SerializeToString() if said.HasField("reply") else said.standing.code
 
     def end(self, run):
@@ -146,8 +145,8 @@ def test_an_ended_run_costs_what_it_used_and_never_answers_again(tmp_path):
 def test_a_plan_cannot_hide_its_cost_in_delta_or_go_without_privacy(tmp_path):
     hospital = Hospital(tmp_path)
     assert hospital.ask("1", plan(0.1, 0.9)) == wire.AGAINST_POLICY
-    assert hospital.ask("2", plan(None), "describe", DescribeRequest()) == wire.AGAINST_POLICY
-    assert hospital.ask("3", plan(), "describe", DescribeRequest()) == wire.BAD_REQUEST
+    assert hospital.ask("2", plan(None), "census", Unasked()) == wire.AGAINST_POLICY
+    assert hospital.ask("3", plan(), "census", Unasked()) == wire.BAD_REQUEST
 
 
 STUDIES = [plan(1), plan(2.5), plan(0.05, 0.1), plan(2.5, seed=1)]
@@ -214,7 +213,7 @@ def test_one_unreadable_cell_is_told_to_the_steward_and_not_to_the_coordinator(t
     assert any("undeclared level" in str(vars(record)) for record in caplog.records)
     with pytest.raises(InputError, match="undeclared level"):
         steward.approve(hospital.site, plan())
-    assert hospital.ask("plain", plan(None), "describe", DescribeRequest()) == wire.FILES_UNREADABLE
+    assert hospital.ask("plain", plan(None), "census", Unasked()) == wire.FILES_UNREADABLE
 
 
 def test_a_plan_whose_columns_are_a_patients_values_learns_nothing(tmp_path):

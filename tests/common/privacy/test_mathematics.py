@@ -11,11 +11,10 @@ from causalrff.common.models.transfer import mixing_matrix, uniform_factors
 from causalrff.common.privacy.exact import UNIT
 from causalrff.common.queries.private.features import EFFECT_GAIN, Basis, Waves
 from causalrff.common.queries.private.gradients import DESCEND, DescendRequest
-from causalrff.common.queries.rows import Rows
 from causalrff.server.pipeline.private.pooling import Pooling
 from causalrff.server.pipeline.private.pursuit import Pursuit, overlap
 from causalrff.server.pipeline.private.scales import _mean_square
-from tests.common.privacy.clinic import PLANS, patients, plan
+from tests.common.privacy.clinic import PLANS, patients, plan, site_rows
 
 
 def small_basis(random):
@@ -43,7 +42,7 @@ def test_unclipped_gradients_are_those_of_the_losses(study):
     weights = random.normal(size=(2, 8)) / 5, random.normal(size=8) / 5
     scales = np.array(0.4), np.array(reach), np.array([16.0, 12.0]), np.array(0)
     request = DescendRequest(basis, *weights, *scales)
-    found = DESCEND.compute(Rows(study, cohort), request)
+    found = DESCEND.compute(site_rows(study, cohort), request)
 
     def log_loss(chances, events):
         return -np.sum(np.log(np.where(events == 1, chances, 1 - chances)))
@@ -63,7 +62,7 @@ def test_unclipped_gradients_are_those_of_the_losses(study):
     expected = approx_fprime(weights[1], propensity_loss, 1e-6) / 12
     assert found.propensity / UNIT == pytest.approx(expected, abs=3e-3)
     # A site's cache must not carry one request's features into the next.
-    rows, other = Rows(study, cohort), replace(request, share=np.array(0.9))
+    rows, other = site_rows(study, cohort), replace(request, share=np.array(0.9))
     DESCEND.compute(rows, other)
     assert np.array_equal(DESCEND.compute(rows, request).outcome, found.outcome)
 

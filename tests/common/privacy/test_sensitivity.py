@@ -14,12 +14,12 @@ from causalrff.common.privacy.exact import UNIT, UnitRows
 from causalrff.common.queries.catalogue import queries_for
 from causalrff.common.queries.private.features import Basis, Waves
 from causalrff.common.queries.private.release import Release
-from causalrff.common.queries.rows import CHUNK_ROWS, Rows
+from causalrff.common.queries.rows import CHUNK_ROWS
 from causalrff.common.records import Record
 from causalrff.common.study.cohort import Cohort
 from causalrff.server.pipeline.stages import estimate
 from causalrff.simulation.memory import MemoryFederation
-from tests.common.privacy.clinic import PLANS, patients, plan
+from tests.common.privacy.clinic import PLANS, patients, plan, site_rows
 
 EXTREMES = [0.0, 1e-300, 1e-9, -1.0, 31.9, 1e6, -1e15, 1e300, math.inf, -math.inf, math.nan]
 CASES = [(name, operation) for name, study in PLANS.items() for operation in queries_for(study)]
@@ -108,7 +108,7 @@ def test_one_row_moves_a_reply_by_its_own_term_of_length_one_at_most(
     others = patients(study, seed, count)
     row = Cohort(np.array([covariates]), np.array([float(treated)]), np.array([outcome]), (0, 0))
     before, alone, after = (
-        release.compute(Rows(study, cohort), request).arrays()
+        release.compute(site_rows(study, cohort), request).arrays()
         for cohort in (others, row, joined(others, row))
     )
     for array, shape in release.reply_shapes(study, request).items():
