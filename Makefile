@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest -q
 
-.PHONY: demo test test-slow test-peers test-lowest lint lock benchmarks speed
+.PHONY: demo test test-slow test-peers test-lowest lint lock speed
 
 demo: .venv/runtime
 	$(BIN)/causalrff demo --out out/demo
@@ -10,7 +10,7 @@ demo: .venv/runtime
 test: .venv/dev
 	$(PYTEST) -n 2
 
-test-slow: .venv/dev
+test-slow: .venv/dev .venv/datasets
 	$(PYTEST) -n 2 -m slow
 
 test-peers: .venv/peers
@@ -36,10 +36,7 @@ lint: .venv/dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# Both keep their figures in out/ as they go, so they can be stopped. Delete those to measure anew.
-benchmarks: .venv/peers | public-data
-	$(BIN)/python -m benchmarks.accuracy
-
+# It keeps its figures in out/ as it goes, so it can be stopped. Delete those to measure anew.
 speed: .venv/peers | public-data
 	$(BIN)/python -m benchmarks.speed
 
@@ -48,7 +45,7 @@ public-data:
 	@test -d "$$CAUSALRFF_DATA" || \
 	{ echo 'Set CAUSALRFF_DATA to the folder of public data: see examples/README.md.' >&2; exit 2; }
 
-include benchmarks/coverage.mk
+include benchmarks/accuracy.mk
 include benchmarks/privacy.mk
 include deploy/targets.mk
 

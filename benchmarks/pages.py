@@ -23,6 +23,11 @@ def plus_minus(values: Sequence[float], digits: int = 2) -> str:
     return f"{mean:.{digits}f} ± {error:.{digits}f}".replace("-", "−")
 
 
+def signed(value: float) -> str:
+    """The `value` to two decimals, with its sign."""
+    return f"{value:+.2f}".replace("-", "−")
+
+
 def fill(page: str, blocks: Mapping[str, str]) -> None:
     path = DOCS / page
     text = path.read_text("utf-8")

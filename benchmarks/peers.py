@@ -57,16 +57,29 @@ def boosted_causal_forest() -> CausalForestDML:
     )
 
 
-def pooled_effects(peer: Any, world: World) -> Array:
-    """The effects of the world's test patients, from covariates and a site indicator."""
+def pooled_rows(world: World) -> tuple[Array, Array, Array, Array]:
+    """The `world`'s outcomes, treatments, covariates and test covariates, as a peer takes them.
+
+    Covariates gain an indicator for each site but the first, and for each level of a category.
+    """
     indicators = np.eye(len(world.sites))[:, 1:]
 
-    def with_site(covariates: Array, site: int) -> Array:
-        return np.hstack([covariates, np.tile(indicators[site], (len(covariates), 1))])
+    def encoded(covariates: Array, site: int) -> Array:
+        columns = [
+            np.eye(len(kind["levels"]))[values.astype(int)] if "levels" in kind else values
+            for kind, values in zip(world.covariates, covariates.T, strict=True)
+        ]
+        return np.column_stack([*columns, np.tile(indicators[site], (len(covariates), 1))])
 
-    covariates = np.vstack([with_site(s.covariates, at) for at, s in enumerate(world.sites)])
+    covariates = np.vstack([encoded(s.covariates, at) for at, s in enumerate(world.sites)])
     outcome = np.concatenate([site.outcome for site in world.sites])
     treatment = np.concatenate([site.treatment for site in world.sites]).astype(int)
+    return outcome, treatment, covariates, encoded(world.test.covariates, 0)
+
+
+def pooled_effects(peer: Any, world: World) -> Array:
+    """The effects of the `world`'s test patients, once the `peer` is fitted to its pooled rows."""
+    outcome, treatment, covariates, test = pooled_rows(world)
     with warnings.catch_warnings(action="ignore"):
         peer.fit(outcome, treatment, X=covariates)
-        return np.ravel(peer.effect(with_site(world.test.covariates, 0)))
+        return np.ravel(peer.effect(test))

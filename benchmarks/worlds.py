@@ -1,7 +1,7 @@
 """Generated federations whose true effects are known."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,8 @@ from causalrff.common.study.plan import Study
 from causalrff.simulation.memory import run_cohorts
 
 TEST_ROWS = 500
+# Lower seeds are for tests, and for choosing constants. Every reported figure starts at this one.
+REPORTING_SEED = 1000
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,7 @@ class Sample:
     def effect(self) -> Array:
         return self.treated - self.control
 
-    def __getitem__(self, rows: slice) -> "Sample":
+    def __getitem__(self, rows: slice | Array) -> "Sample":
         return Sample(*(values[rows] for values in vars(self).values()))
 
 
@@ -42,6 +44,9 @@ class World:
     covariates: list[dict[str, Any]]  # as a study file declares them
     outcome_type: str = "continuous"
     clusters: list[Array] | None = None  # for each site, its rows' codes from 0
+    confounding: str = "measured"
+    plan: dict[str, Any] = field(default_factory=dict)  # further keys of its study file
+    population_effect: float | None = None  # NaN if nobody knows it
 
     @property
     def names(self) -> list[str]:
@@ -51,8 +56,14 @@ class World:
     def average_effect(self) -> float:
         return float(np.concatenate([site.effect for site in self.sites]).mean())
 
-    def study(self, confounding: str = "measured", **keys: Any) -> Study:
+    @property
+    def truth(self) -> float:
+        """What an interval should hold: the population's effect, or else that of these rows."""
+        return self.average_effect if self.population_effect is None else self.population_effect
+
+    def study(self, confounding: str | None = None, **keys: Any) -> Study:
         """`keys` are those of a study file. Roles are declared under `latent` alone."""
+        confounding = confounding or self.confounding
         covariates = {
             f"x{index:02}": {
                 k: v for k, v in kind.items() if k != "role" or confounding == "latent"
@@ -66,7 +77,7 @@ class World:
             "outcome": {"column": "y", "type": self.outcome_type},
             "covariates": covariates,
         }
-        return Study.model_validate(plan | ({"cluster": "ward"} if self.clusters else {}) | keys)
+        return Study.model_validate(plan | self.plan | keys)
 
     def cohorts(self, study: Study | None = None) -> dict[str, Cohort]:
         """Each site's rows, none excluded for any reason of the `study` (by default, `study()`)."""
@@ -77,7 +88,7 @@ class World:
             for name, site, cluster in zip(self.names, self.sites, clusters, strict=True)
         }
 
-    def fit(self, confounding: str = "measured", **keys: Any) -> Result:
+    def fit(self, confounding: str | None = None, **keys: Any) -> Result:
         study = self.study(confounding, **keys)
         return Result(*run_cohorts(study, self.cohorts(study)))
 

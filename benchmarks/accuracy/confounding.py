@@ -2,9 +2,11 @@
 
 from dataclasses import replace
 
-from benchmarks.accuracy import FIGURES
+import numpy as np
+
+from benchmarks.accuracy import Section, Target, on_every_core, reporting_seeds
 from benchmarks.pages import plus_minus, table
-from benchmarks.store import Figures, column, grid, measured
+from benchmarks.store import Figures, column
 from benchmarks.worlds import World, continuous, family_world, proxy_world
 
 
@@ -41,9 +43,9 @@ def measure(world: str, seed: int, sampler: str = "variational") -> Figures:
     return biases | {"acceptance": model and model.acceptance_rate}
 
 
-def blocks() -> dict[str, str]:
-    path, seeds = FIGURES / "confounding.jsonl", range(10)
-    runs = measured(path, measure, grid(world=WORLDS, seed=seeds))
+def section() -> Section:
+    seeds = reporting_seeds(10)
+    runs = on_every_core("confounding", measure, world=WORLDS, seed=seeds)
     estimates = {
         "crude": "crude",
         "measured": "`measured`",
@@ -51,12 +53,16 @@ def blocks() -> dict[str, str]:
         "causalrff": "`latent`",
     }
     rows = [[w, *(plus_minus(column(runs, key, world=w)) for key in estimates)] for w in WORLDS]
-    refined = measured(path, measure, grid(world=["Proxy world"], seed=seeds, sampler=SAMPLERS[1:]))
+    refined = on_every_core(
+        "confounding", measure, world=["Proxy world"], seed=seeds, sampler=SAMPLERS[1:]
+    )
     samplers = [
         ["`variational`", plus_minus(column(runs, "causalrff", world="Proxy world")), ""],
         ["`metropolis`", *(plus_minus(column(refined, k)) for k in ("causalrff", "acceptance"))],
     ]
-    return {
+    blocks = {
         "confounding": table(["World", *estimates.values()], rows),
         "samplers": table(["Sampler", "Bias", "Proposals accepted"], samplers),
     }
+    bias = np.mean(column(runs, "causalrff", world="Proxy world"))
+    return Section(blocks, [Target("hidden, bias", bias, -0.1, 0.1)])

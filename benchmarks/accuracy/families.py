@@ -2,34 +2,45 @@
 
 import numpy as np
 
-from benchmarks.accuracy import FIGURES, TRANSFERS
+from benchmarks.accuracy import MOST_OF_RELEASE, TRANSFERS, Section, Target, studies
+from benchmarks.named_worlds import SIXTY_SITES, TRANSFER_LABELS
 from benchmarks.pages import plus_minus, table
-from benchmarks.store import Figures, column, grid, measured
-from benchmarks.worlds import FAMILY_WORLDS, family_world
+from benchmarks.reference import reference
+from benchmarks.store import Figures, column
+from benchmarks.worlds import FAMILY_WORLDS
+
+STUDIES, SIXTY_SITES_STUDIES = 40, 20
 
 
-def measure(world: str, transfer: str, seed: int) -> Figures:
-    rows, families = FAMILY_WORLDS[world]
-    generated = family_world(seed, rows, families)
-    result = generated.fit(model={"transfer": transfer})
-    pairs = np.triu_indices(len(rows), 1)
-    factors = np.array(result.results.transfer.factors)[pairs]
+def _factors(runs: list[Figures], families: list[int]) -> list[str]:
+    """The mean learned factor between sites of the same family, and of different ones."""
+    pairs = np.triu_indices(len(families), 1)
+    factors = np.mean(column(runs, "factors"), axis=0)[pairs]
     kin = np.equal.outer(families, families)[pairs]
-    return {
-        "pehe": generated.root_pehe(result),
-        "within": factors[kin].tolist(),
-        "between": factors[~kin].tolist(),
-    }
+    return [f"{factors[which].mean():.2f}" if which.any() else "" for which in (kin, ~kin)]
 
 
-def blocks() -> dict[str, str]:
-    cases = grid(world=FAMILY_WORLDS, transfer=TRANSFERS, seed=range(40))
-    runs, rows = measured(FIGURES / "families.jsonl", measure, cases), []
-    for world in FAMILY_WORLDS:
-        errors = [column(runs, "pehe", world=world, transfer=each) for each in TRANSFERS]
-        learned, *others = np.mean(errors, axis=1)
-        factors = [column(runs, k, world=world, transfer="learned") for k in ("within", "between")]
-        means = [f"{np.mean(found):.2f}" if np.size(found) else "" for found in factors]
-        rows.append([world, *map(plus_minus, errors), f"{learned / min(others):.2f}", *means])
-    header = ["World", *TRANSFERS.values(), "learned ÷ the better", "λ within", "λ between"]
-    return {"families": table(header, rows)}
+def _row(world: str, label: str, families: list[int], count: int, most: float) -> tuple[list, list]:
+    """A world's cells and targets. Its error may be at `most` this share of the release's."""
+    runs = [studies(world, count, model={"transfer": each}) for each in TRANSFERS]
+    errors = [column(each, "pehe") for each in runs]
+    learned, *others = np.mean(errors, axis=1)
+    release = np.mean(column(reference("release", world, column(runs[0], "seed")), "pehe"))
+    ratios = learned / min(others), learned / release
+    cells = [label, *map(plus_minus, errors), *(f"{ratio:.2f}" for ratio in ratios)]
+    return [*cells, *_factors(runs[0], families)], [
+        Target(f"{world}, √PEHE over the better baseline's", ratios[0], high=1.1),
+        Target(f"{world}, √PEHE over the release's", ratios[1], high=most),
+    ]
+
+
+def section() -> Section:
+    found = [
+        _row(world, label, FAMILY_WORLDS[label][1], STUDIES, MOST_OF_RELEASE)
+        for world, label in TRANSFER_LABELS.items()
+    ]
+    label = "60 sites of 80 rows, two families"
+    found.append(_row("sixty-sites", label, SIXTY_SITES[1], SIXTY_SITES_STUDIES, 0.6))
+    header = ["World", *TRANSFERS.values(), "learned ÷ the better", "learned ÷ a781b1f"]
+    rows = table([*header, "λ within", "λ between"], [cells for cells, _ in found])
+    return Section({"families": rows}, [target for _, targets in found for target in targets])

@@ -2,19 +2,15 @@
 
 import numpy as np
 
-from benchmarks.accuracy import FIGURES
-from benchmarks.ihdp import ihdp_world
+from benchmarks.accuracy import MOST_OF_RELEASE, Section, Target, studies
+from benchmarks.named_worlds import MOST_STUDIES, SOURCES, WORLDS, seeds
 from benchmarks.pages import plus_minus, table
-from benchmarks.peers import PEERS, pooled_effects
-from benchmarks.store import Figures, column, grid, measured
+from benchmarks.reference import kept, reference
+from benchmarks.store import Figures, column
+from benchmarks.worlds import REPORTING_SEED
 
-SOURCES = (1, 2, 3)
-METHODS = {
-    "measured": "**CausalRFF, `measured`**",
-    "latent": "**CausalRFF, `latent`**",
-    "difference in means": "Difference in means",
-    **{peer: f"EconML {peer}, pooled" for peer in PEERS},
-}
+TARGETS = (1.05, 0.95, 0.90)  # √PEHE, by sources
+MEANS = "difference in means"
 # √PEHE and then ATE error, by sources, from Vo, Bhattacharyya, Lee and Leong (2022).
 QUOTED = {
     "CausalRFF": (1.7, 1.4, 1.2, 0.7, 0.7, 0.5),
@@ -30,32 +26,49 @@ QUOTED = {
 }
 
 
-def measure(method: str, sources: int, replicate: int) -> Figures:
-    world = ihdp_world(replicate, sources)
-    if method in PEERS:
-        effects = pooled_effects(PEERS[method](), world)
-    elif method == "difference in means":
-        outcome = np.concatenate([site.outcome for site in world.sites])
-        treated = np.concatenate([site.treatment for site in world.sites]) == 1
-        effects = outcome[treated].mean() - outcome[~treated].mean()
-    else:
-        effects = world.predicted_effects(world.fit(method))
-    errors = effects - world.test.effect
-    return {"pehe": float(np.sqrt(np.mean(errors**2))), "ate": abs(float(errors.mean()))}
+def _difference_in_means(name: str, seed: int) -> Figures:
+    world = WORLDS[name](seed)
+    outcome = np.concatenate([site.outcome for site in world.sites])
+    treated = np.concatenate([site.treatment for site in world.sites]) == 1
+    errors = outcome[treated].mean() - outcome[~treated].mean() - world.test.effect
+    return {"pehe": np.sqrt(np.mean(errors**2)), "test_error": errors.mean()}
 
 
-def blocks() -> dict[str, str]:
-    cases = grid(method=METHODS, sources=SOURCES, replicate=range(1, 11))
-    runs = measured(FIGURES / "ihdp.jsonl", measure, cases)
-    header = ["Method", "√PEHE, 1 source", "2", "3", "ATE error, 1 source", "2", "3"]
+def _runs(method: str, world: str) -> list[Figures]:
+    """One study of each of the `world`'s replicates."""
+    chosen = seeds(world, REPORTING_SEED, MOST_STUDIES[world])
+    if method in ("measured", "latent"):
+        return studies(world, len(chosen), confounding=method)
+    if method == MEANS:
+        return [_difference_in_means(world, seed) for seed in chosen]
+    return reference(method, world, chosen)
 
-    def rows(last: int) -> list[list[str]]:
-        kept = [run for run in runs if run["replicate"] <= last]
-        cells = [(figure, sources) for figure in ("pehe", "ate") for sources in SOURCES]
-        return [
-            [label, *(plus_minus(column(kept, f, method=method, sources=s)) for f, s in cells)]
-            for method, label in METHODS.items()
+
+def _rows(*groups: str) -> list[list[str]]:
+    methods = {
+        "measured": "**CausalRFF, `measured`**",
+        "latent": "**CausalRFF, `latent`**",
+        MEANS: "Difference in means",
+        **{peer: f"EconML {peer}, pooled" for peer, world, _ in kept("peers") if "ihdp" in world},
+    }
+    rows = []
+    for method, label in methods.items():
+        runs = [[run for g in groups for run in _runs(method, f"{g}-{k}")] for k in SOURCES]
+        cells = [plus_minus(np.abs(column(r, f))) for f in ("pehe", "test_error") for r in runs]
+        rows.append([label, *cells])
+    return rows
+
+
+def section() -> Section:
+    targets = []
+    for sources, most in zip(SOURCES, TARGETS, strict=True):
+        world = f"ihdp-{sources}"
+        own, release = (np.mean(column(_runs(m, world), "pehe")) for m in ("measured", "release"))
+        targets += [
+            Target(f"{world}, √PEHE", own, high=most),
+            Target(f"{world}, √PEHE over the release's", own / release, high=MOST_OF_RELEASE),
         ]
-
+    header = ["Method", "√PEHE, 1 source", "2", "3", "ATE error, 1 source", "2", "3"]
     quoted = [[f"Quoted: {name}", *figures] for name, figures in QUOTED.items()]
-    return {"ihdp": table(header, rows(8) + quoted), "ihdp-all": table(header, rows(10))}
+    tables = {"ihdp": _rows("ihdp") + quoted, "ihdp-all": _rows("ihdp", "large-ihdp")}
+    return Section({name: table(header, rows) for name, rows in tables.items()}, targets)

@@ -1,9 +1,9 @@
 """Error against rows, against the number of random frequencies, and by kernel."""
 
-from benchmarks.accuracy import FIGURES
+from benchmarks.accuracy import Section, on_every_core, reporting_seeds
 from benchmarks.pages import plus_minus, table
 from benchmarks.plots import Panel, save_lines
-from benchmarks.store import Figures, column, grid, measured
+from benchmarks.store import Figures, column
 from benchmarks.worlds import family_world
 from causalrff.common.kernels.spectra import KERNELS
 
@@ -17,18 +17,18 @@ def measure(seed: int, rows: int = 1000, inputs: int = 6, **model: object) -> Fi
     return {"pehe": world.root_pehe(world.fit(model=model))}
 
 
-def blocks() -> dict[str, str]:
+def section() -> Section:
     def runs(**axes: object) -> list[Figures]:
-        return measured(FIGURES / "scale.jsonl", measure, grid(**axes))
+        return on_every_core("scale", measure, **axes)
 
-    found = runs(rows=ROWS, inputs=INPUTS, seed=range(5))
+    found = runs(rows=ROWS, inputs=INPUTS, seed=reporting_seeds(5))
     by_rows = {
         f"{inputs} covariates": [column(found, "pehe", rows=n, inputs=inputs) for n in ROWS]
         for inputs in INPUTS
     }
-    found = runs(frequencies=FREQUENCIES, seed=range(10))
+    found = runs(frequencies=FREQUENCIES, seed=reporting_seeds(10))
     by_count = {"6 covariates": [column(found, "pehe", frequencies=b) for b in FREQUENCIES]}
-    found = runs(kernel=KERNELS, seed=range(10))
+    found = runs(kernel=KERNELS, seed=reporting_seeds(10))
     by_kernel = {"6 covariates": [column(found, "pehe", kernel=kernel) for kernel in KERNELS]}
     panels = [
         Panel("Three sites", "rows a site", ROWS, by_rows, log_x=True),
@@ -40,8 +40,9 @@ def blocks() -> dict[str, str]:
         rows = [[name, *(plus_minus(cell, 3) for cell in line)] for name, line in lines.items()]
         return table([title, *labels], rows)
 
-    return {
+    blocks = {
         "rows": wide("Rows a site", [f"{n:,}" for n in ROWS], by_rows),
         "frequencies": wide("B", [f"{b:,}" for b in FREQUENCIES], by_count),
         "kernels": wide("Kernel", [f"`{kernel}`" for kernel in KERNELS], by_kernel),
     }
+    return Section(blocks)

@@ -1,9 +1,9 @@
 """The paper's two synthetic analyses: `latent` against the number of sources, and against Δ."""
 
-from benchmarks.accuracy import FIGURES, TRANSFERS
+from benchmarks.accuracy import TRANSFERS, Section, on_every_core, reporting_seeds
 from benchmarks.pages import plus_minus, table
 from benchmarks.plots import Panel, save_lines
-from benchmarks.store import Figures, column, grid, measured
+from benchmarks.store import Figures, column
 from benchmarks.worlds import shift_world
 
 SOURCES = (1, 2, 3, 4, 5)
@@ -18,10 +18,10 @@ def measure(shift: int, sources: int, transfer: str, seed: int) -> Figures:
 def _errors(shift: int, sources: int, transfer: str) -> list[float]:
     # The first two sites are never shifted, so those runs serve every Δ.
     axes = {"shift": [shift if sources > 2 else 0], "sources": [sources], "transfer": [transfer]}
-    return column(measured(FIGURES / "shift.jsonl", measure, grid(**axes, seed=range(10))), "pehe")
+    return column(on_every_core("shift", measure, **axes, seed=reporting_seeds(10)), "pehe")
 
 
-def blocks() -> dict[str, str]:
+def section() -> Section:
     def lines(points: list[tuple[int, int]]) -> dict[str, list[list[float]]]:
         return {name: [_errors(*at, each) for at in points] for each, name in TRANSFERS.items()}
 
@@ -34,7 +34,8 @@ def blocks() -> dict[str, str]:
     def rows(panel: Panel) -> list[list[str]]:
         return [[f"{panel.title}, {n}", *map(plus_minus, line)] for n, line in panel.lines.items()]
 
-    return {
+    blocks = {
         "sources": table(["Sources", *SOURCES], rows(panels[0]) + rows(panels[1])),
         "shifts": table(["Δ", *SHIFTS], rows(panels[2])),
     }
+    return Section(blocks)

@@ -1,63 +1,18 @@
 """One generated study's intervals, each beside the truth that it should hold."""
 
-from dataclasses import dataclass, replace
-
 import numpy as np
 
+from benchmarks.random_worlds import DESIGNS
 from benchmarks.store import Figures
-from benchmarks.worlds import Sample, World, family_world, proxy_world
+from benchmarks.worlds import Sample, World, proxy_world
 from causalrff.api import Result
 from causalrff.common.results import Estimate
-
-POPULATION_ROWS = 40_000  # a site, from which its true averages are taken
-SUBGROUP = "x06"
-
-
-@dataclass(frozen=True)
-class Design:
-    rows: int
-    families: tuple[int, ...]
-    binary: bool = False
-    confounding: float = 1.0  # the factor on the propensity's logit; at 0 it is a trial
-    heterogeneity: float = 1.0
-
-    def world(self, seed: int, rows: int) -> World:
-        """The seed alone fixes the families, so more rows are more of the same population."""
-        settings = {key: vars(self)[key] for key in ("binary", "confounding", "heterogeneity")}
-        world = family_world(seed, [rows] * len(self.families), self.families, **settings)
-        return replace(
-            world,
-            sites=[_with_subgroup(site) for site in world.sites],
-            test=_with_subgroup(world.test),
-            covariates=[*world.covariates, {"type": "binary"}],
-        )
-
-
-SMALL, UNLIKE = Design(100, (0,) * 5), Design(1000, (0, 1, 2))
-DESIGNS = {
-    f"{size}, {kind}{strength}": replace(design, binary=kind == "binary", confounding=factor)
-    for strength, factor in (("", 1.0), (", logit doubled", 2.0))
-    for size, design in (("5 × 100", SMALL), ("3 × 1,000 unlike", UNLIKE))
-    for kind in ("continuous", "binary")
-} | {
-    "5 × 100, one effect for all": replace(SMALL, heterogeneity=0.0),
-    "3 × 1,000 unlike, trial, one effect for all": replace(
-        UNLIKE, heterogeneity=0.0, confounding=0.0
-    ),
-}
-
-
-def _with_subgroup(sample: Sample) -> Sample:
-    """About three patients in ten, whose baseline, effect and propensity all differ."""
-    covariates = np.column_stack([sample.covariates, sample.covariates[:, 0] > 0.5])
-    return replace(sample, covariates=covariates)
 
 
 def measured_study(design: str, seed: int) -> Figures:
     plan = DESIGNS[design]
-    world, population = plan.world(seed, plan.rows), plan.world(seed, POPULATION_ROWS).sites
-    treatment = {"column": "w"} | ({} if plan.confounding else {"probability": 0.5})
-    result = world.fit(subgroups=[SUBGROUP], treatment=treatment)
+    world, population = plan.world(seed), plan.population(seed)
+    result = world.fit()
     results, everybody = result.results, _joined(population)
     ate, effect = results.contrasts["ate"], everybody.effect
     control, treated = everybody.control.mean(), everybody.treated.mean()
@@ -103,7 +58,7 @@ def _joined(samples: list[Sample]) -> Sample:
 
 
 def _beside(found: Estimate, truth: float) -> list[float | None]:
-    return [float(truth), found.estimate, found.ci_low, found.ci_high]
+    return [float(truth), found.estimate, found.ci_low, found.ci_high, found.std_error]
 
 
 def _patients(world: World, result: Result) -> Figures:

@@ -1,17 +1,21 @@
 """`make coverage`: how often each interval holds the truth. It fills docs/intervals.md."""
 
+import argparse
+import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks.coverage_studies import DESIGNS, latent_study, measured_study
-from benchmarks.pages import fill, table
+from benchmarks.coverage.studies import latent_study, measured_study
+from benchmarks.pages import fill, signed, table
+from benchmarks.random_worlds import DESIGNS
 from benchmarks.store import Figures, column, grid, measured
+from benchmarks.worlds import REPORTING_SEED
 
 FIGURES = Path("out/coverage")
-STUDIES, LATENT_STUDIES = 200, 100
+STUDIES = 200  # of each design, and half as many for the latent model, which is slower
 OTHERS = {
     "att": "On the treated",
     "arms": "Arms' means",
@@ -28,26 +32,26 @@ TESTS = {
 
 
 def intervals(runs: list[Figures], figure: str) -> np.ndarray:
-    """The truth, estimate, low end and high end of every interval that was given."""
+    """The truth, estimate, both ends and standard error of every interval that was given."""
     found = np.array([each for run in runs for each in run[figure]], float)
-    return found[~np.isnan(found).any(axis=1)].T
+    return found[~np.isnan(found[:, :4]).any(axis=1)].T
 
 
 def coverage(runs: list[Figures], figure: str) -> float:
-    truth, _, low, high = intervals(runs, figure)
+    truth, _, low, high, _ = intervals(runs, figure)
     return float(np.mean((low <= truth) & (truth <= high)))
 
 
 def _with_width(runs: list[Figures], figure: str) -> str:
     if figure not in runs[0]:
         return ""
-    *_, low, high = intervals(runs, figure)
+    _, _, low, high, _ = intervals(runs, figure)
     return f"{coverage(runs, figure):.1%} ({np.median(high - low):.2f})"
 
 
 def _bias(runs: list[Figures]) -> str:
-    truth, estimate, low, high = intervals(runs, "ate")
-    return f"{np.mean(estimate - truth) / np.mean((high - low) / 3.92):+.2f}".replace("-", "−")
+    truth, estimate, *_, std_error = intervals(runs, "ate")
+    return signed(np.mean(estimate - truth) / np.nanmean(std_error))
 
 
 def _patients(runs: list[Figures]) -> str:
@@ -60,9 +64,11 @@ def _rejected(runs: list[Figures], test: str) -> float:
 
 
 def tables(worlds: dict[str, list[Figures]], latent: list[Figures]) -> dict[str, str]:
+    worlds = {DESIGNS[name].label: runs for name, runs in worlds.items()}
     main = [
         [
             name,
+            len(runs),
             _with_width(runs, "ate"),
             _bias(runs),
             f"{coverage(runs, 'own_rows'):.1%}",
@@ -73,16 +79,19 @@ def tables(worlds: dict[str, list[Figures]], latent: list[Figures]) -> dict[str,
     others = [[name, *(_with_width(runs, key) for key in OTHERS)] for name, runs in worlds.items()]
     tests = [[name, *(f"{_rejected(runs, t):.1%}" for t in TESTS)] for name, runs in worlds.items()]
     hidden = [
+        len(latent),
         _with_width(latent, "ate"),
         _bias(latent),
         _with_width(latent, "sites"),
         _patients(latent),
     ]
     return {
-        "average": table(["World", "Average effect", "Bias", "Own rows", "Patients"], main),
+        "average": table(
+            ["World", "Studies", "Average effect", "Bias", "Own rows", "Patients"], main
+        ),
         "others": table(["World", *OTHERS.values()], others),
         "tests": table(["World", *TESTS.values()], tests),
-        "latent": table(["Average effect", "Bias", "Sites", "Patients"], [hidden]),
+        "latent": table(["Studies", "Average effect", "Bias", "Sites", "Patients"], [hidden]),
     }
 
 
@@ -108,11 +117,19 @@ def misses(worlds: dict[str, list[Figures]], latent: list[Figures]) -> Iterator[
 
 
 def main() -> None:
-    path, seeds = FIGURES / "measured.jsonl", range(STUDIES)
+    parser = argparse.ArgumentParser("python -m benchmarks.coverage", description=__doc__)
+    parser.add_argument("--studies", type=int, default=STUDIES, help="of each design")
+    seeds = range(REPORTING_SEED, REPORTING_SEED + parser.parse_args().studies)
+    jobs = os.cpu_count() or 1
     worlds = {
-        name: measured(path, measured_study, grid(design=[name], seed=seeds)) for name in DESIGNS
+        name: measured(
+            FIGURES / f"{name}.jsonl", measured_study, grid(design=[name], seed=seeds), jobs
+        )
+        for name in DESIGNS
     }
-    latent = measured(FIGURES / "latent.jsonl", latent_study, grid(seed=range(LATENT_STUDIES)))
+    latent = measured(
+        FIGURES / "latent.jsonl", latent_study, grid(seed=seeds[: len(seeds) // 2]), jobs
+    )
     found = tables(worlds, latent)
     fill("intervals.md", found)
     print("\n\n".join(found.values()))

@@ -1,5 +1,0 @@
-.PHONY: coverage
-
-# It goes on from where it stopped. Remove out/coverage to start again.
-coverage: .venv/dev
-	$(BIN)/python -m benchmarks.coverage

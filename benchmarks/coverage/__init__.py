@@ -1,0 +1,1 @@
+"""How often each interval holds the truth, in new worlds from several families."""
