@@ -9,6 +9,8 @@ from causalrff.common.records import Array
 VARIANCES = 7
 """A kernel's parameters start with the logs of these: the noise; the constant, linear and nonlinear
 parts of the baseline; and the same of the effect."""
+VARIANCE_SD = 2.0
+"""The prior SD of each of those logs. It lets the data move a variance fifty-fold."""
 COUPLING = VARIANCES
 """The place of c, the share of the baseline that is also in the effect. It lets a treatment do most
 for those at the highest risk, without every weight being learned twice."""
@@ -68,9 +70,13 @@ def minus_log_evidence(
     outer -= np.outer(solved, solved)
     linear_rows, arm_rows = explicit * (outer @ explicit), arms * ((outer * values) @ arms)
     by_linear, by_arm = linear_rows.sum(axis=0).reshape(2, size + 1), arm_rows.sum(axis=0)
-    by_coupling = 2 * (linear_rows[:, : size + 1].sum(axis=1) + arm_rows[:, 0]) @ (contrast / coupled)
+    by_coupling = (
+        2 * (linear_rows[:, : size + 1].sum(axis=1) + arm_rows[:, 0]) @ (contrast / coupled)
+    )
     by_variance = np.column_stack([by_linear[:, 0], by_linear[:, 1:].sum(axis=1), by_arm])
     by_relevance = pullback(outer * amplitude)
     by_relevance += 2 * np.bincount(owner, by_linear[:, 1:].sum(axis=0), inputs)
-    gradient = np.concatenate([[a[0] * np.trace(outer)], by_variance.ravel(), [by_coupling], by_relevance])
+    gradient = np.concatenate(
+        [[a[0] * np.trace(outer)], by_variance.ravel(), [by_coupling], by_relevance]
+    )
     return 0.5 * (targets @ solved + log_det), 0.5 * gradient

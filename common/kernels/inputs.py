@@ -1,6 +1,6 @@
 """From a cohort's covariates to the inputs of the models: normal scores and indicators."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -60,6 +60,16 @@ class Inputs(Record):
     def subset(self, chosen: Array) -> "Inputs":
         """Only the `chosen` inputs."""
         return Inputs(self.covariate[chosen], self.code[chosen], self.ranked, self.scales)
+
+    def with_cuts(self, cuts: Array) -> "Inputs":
+        """With some knots moved. Each row of `cuts` is an input, a knot's index and its value."""
+        scales = list(self.scales)
+        for at, knot, value in cuts:
+            place = int(np.searchsorted(self.ranked, self.covariate[int(at)]))
+            knots = scales[place].knots.copy()
+            knots[int(knot)] = value
+            scales[place] = replace(scales[place], knots=knots)
+        return replace(self, scales=tuple(scales))
 
     def scale_of(self, at: int) -> RankScale:
         """The scale of the continuous input `at` this index."""

@@ -38,6 +38,16 @@ class Design(Record):
         own = np.repeat(np.arange(self.part_count), len(self.own))
         return np.concatenate([self.features.part, self.terms.table[:, 0], own])
 
+    @cached_property
+    def slot(self) -> Array:
+        """(columns,): each one's part, or one more than the last for a coupled one of the baseline.
+
+        Terms are not coupled, since any that modifies an effect is chosen for that too.
+        """
+        coupled = self.part == 0
+        coupled[self.features.size : self.shareable] = False
+        return np.where(coupled, self.part_count, self.part)
+
     @property
     def own_variances(self) -> Array:
         """The prior variance of each own column: that of a shared input's slope."""
@@ -69,16 +79,18 @@ class Design(Record):
         return np.hstack([self.smooth_columns(values), self.other_columns(covariates, values)])
 
     def contrasts(self, arm: Array) -> Array:
-        """(rows, parts): what each part is multiplied by, for rows in these `arm`s."""
-        found = np.equal.outer(arm, np.arange(self.part_count)) - self.arm_shares[: self.part_count]
-        found[:, 0] = 1 + self.coupling * found[:, 1:].sum(axis=1)
-        return np.asarray(found, np.float32)
+        """(rows, slots): what each slot's columns are multiplied by, for rows in these `arm`s."""
+        effects = (
+            np.equal.outer(arm, np.arange(self.part_count)) - self.arm_shares[: self.part_count]
+        )[:, 1:]
+        coupled = 1 + self.coupling * effects.sum(axis=1)
+        return np.column_stack([np.ones(len(arm)), effects, coupled]).astype(np.float32)
 
-    def by_arm(self, by_part: Array) -> Array:
-        """(..., arms) predictions, from the (..., parts) sums `by_part`."""
-        return np.asarray(by_part @ self.contrasts(np.arange(len(self.arm_shares))).T)
+    def by_arm(self, by_slot: Array) -> Array:
+        """(..., arms) predictions, from the (..., slots) sums `by_slot`."""
+        return np.asarray(by_slot @ self.contrasts(np.arange(len(self.arm_shares))).T)
 
     def predictions(self, columns: Array, weights: Array) -> Array:
         """(rows, ..., arms), from (rows, columns) `columns` and (..., columns) `weights`."""
-        parts = [columns @ (weights * (self.part == part)).T for part in range(self.part_count)]
-        return self.by_arm(np.stack(parts, axis=-1).astype(np.float64))
+        sums = [columns @ (weights * (self.slot == slot)).T for slot in range(self.part_count + 1)]
+        return self.by_arm(np.stack(sums, axis=-1).astype(np.float64))

@@ -23,13 +23,23 @@ class SiteWeights(Record):
     """The outcome model at one site, or at any site of one peer group."""
 
     terms: Terms
+    cuts: Array  # (cuts, 3): where the site moved a knot, for `Inputs.with_cuts`
     draws: Array  # (1 + draws, columns): the posterior mean, and then draws about it
     left_out: Array  # (arms,): each part's prior variance in the directions that have no feature
 
     @classmethod
-    def of(cls, design: Design, posterior: Posterior) -> "SiteWeights":
-        """From a `design`, and the `posterior` of its weights."""
-        return cls(design.terms, posterior.draws(DRAWS), design.features.left_out)
+    def of(
+        cls, design: Design, mean: Array, spread: Posterior, scales: Array, cuts: Array
+    ) -> "SiteWeights":
+        """The `mean` of a `design`'s weights, with the covariance of `spread`.
+
+        What the features leave out of a part has the same factor in `scales` as its last feature.
+        The `cuts` are those that the design's inputs have.
+        """
+        part = design.features.part
+        last = [np.flatnonzero(part == each)[-1] for each in range(design.part_count)]
+        draws = Posterior(mean, spread.covariance).draws(DRAWS)
+        return cls(design.terms, cuts, draws, design.features.left_out * scales[last])
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,6 +76,7 @@ class PosteriorModel(Record):
             each.terms.check(self.design.inputs, self.design.part_count)
             columns = len(replace(self.design, terms=each.terms).part)
             expect_shape("draws", each.draws, range(3, 2**12), columns)
+            self.design.inputs.with_cuts(each.cuts)
             expect_shape("left_out", each.left_out, len(study.arms))
         # Any other array that does not fit the rest fails here.
         self.predict(study, np.zeros((1, len(level_counts(study)))), 0)
@@ -74,7 +85,7 @@ class PosteriorModel(Record):
         """For patients of the `study` with these `covariates`, at the `site` in this place."""
         own, kind = self.weights[self.source[site]], study.outcome.kind
         design, link = (
-            replace(self.design, terms=own.terms),
+            replace(self.design, terms=own.terms, inputs=self.design.inputs.with_cuts(own.cuts)),
             likelihood(kind.likelihood, float(self.centre), float(self.sd)),
         )
         predictions = design.predictions(design.columns(covariates, self.as_if_known), own.draws)
@@ -88,5 +99,5 @@ class PosteriorModel(Record):
         effect, margin, bound = effects[:, 0], ndtri(0.975) * np.sqrt(variance), kind.largest_effect
         low, high = np.clip([effect - margin, effect + margin], -bound, bound)
         return Prediction(
-            effect, low, high, *outcomes[:, 0].T, design.inputs.are_outside(covariates)
+            effect, low, high, *outcomes[:, 0].T, self.design.inputs.are_outside(covariates)
         )

@@ -1,6 +1,7 @@
 """A site's search of its own residuals for terms worth testing."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -12,32 +13,32 @@ _PAIRS = 2  # of each kind and part that are followed up
 _ROOT_STEPS = 3  # on different inputs, for each part
 
 
+@dataclass(frozen=True)
+class Residuals:
+    """Some rows, and what a model leaves of them."""
+
+    covariates: Array
+    values: Array  # their `Inputs.values`
+    arm: Array
+    curvature: Array  # of the loss, for unit noise
+    residuals: Array  # the responses less the model's predictions
+
+
 class TermSearch:
     """Scores terms by z², the square of their correlation with what a model leaves.
 
     Args:
         inputs: All the inputs.
         usable: (inputs,): those that a term may have.
-        covariates: (rows, covariates).
-        values: Their `Inputs.values`.
+        sample: The rows to search.
         contrasts: (rows, parts): what each part's terms are multiplied by.
-        weights: (rows,): the loss's curvature.
-        residuals: (rows,): the responses less the model's predictions.
     """
 
-    def __init__(
-        self,
-        inputs: Inputs,
-        usable: Array,
-        covariates: Array,
-        values: Array,
-        contrasts: Array,
-        weights: Array,
-        residuals: Array,
-    ) -> None:
+    def __init__(self, inputs: Inputs, usable: Array, sample: Residuals, contrasts: Array) -> None:
+        covariates = np.asfortranarray(sample.covariates)
         self._inputs, self._usable, self._covariates = inputs, np.flatnonzero(usable), covariates
-        self._contrasts, self._weights, self._residuals = contrasts, weights, residuals
-        self._values = np.asfortranarray(values)
+        self._contrasts, self._values = contrasts, np.asfortranarray(sample.values)
+        self._weights, self._residuals = sample.curvature, sample.residuals
         self._slopes = np.ascontiguousarray(self._values[:, self._usable])
         self._continuous = inputs.code[self._usable] == VALUE
         self._stride = 2 + max(len(inputs.knots_of(at)) for at in self._usable)

@@ -33,6 +33,10 @@ class PeerGroup(Checked):
     def roster(self) -> Roster:
         return self.kernels.layout.roster
 
+    @property
+    def share_of_rows(self) -> float:
+        return float(self.roster.rows[self.sites].sum() / self.roster.rows.sum())
+
     def design(self, study: Study, index: int, terms: Terms) -> Design:
         """That of the `study`'s model at this `index`, with these `terms`."""
         return self.kernels.design(study, index, self.own, terms)

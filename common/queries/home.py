@@ -1,13 +1,18 @@
 """A site's own models: what the others' rows say, and then its own rows. They stay at the site."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from causalrff.common.kernels.terms import Terms
+from causalrff.common.models.cuts import own_cuts
 from causalrff.common.models.design import Design
+from causalrff.common.models.fitted import SiteWeights
 from causalrff.common.models.linear import Posterior, Quadratic, held_out_shifts
+from causalrff.common.models.nuisance import OUTCOME
 from causalrff.common.models.selection import Scales, learned_variances, price, select_terms
+from causalrff.common.models.site_prior import SitePrior
 from causalrff.common.queries.base import Checked, Witness
 from causalrff.common.queries.fit import FitState, Lender
 from causalrff.common.queries.group import PeerGroup
@@ -21,7 +26,8 @@ _MOST_STEPS = 12
 _TERM_ROUNDS = 4
 # The same few rows nominate a term and judge it, so chance gives it more than a total would.
 _HOME_PRICE = 1.5
-LOOSENING = 16.0
+# With fewer rows, the terms that a site finds by itself add more error than they remove.
+_LEAST_ROWS_FOR_TERMS = 200
 _SETTLING_CHUNKS = 8
 # Newton's method stops when a further step would gain this little log likelihood for each row.
 _SETTLED = 2e-5
@@ -85,26 +91,6 @@ class FinalFit(Checked):
         site.commit("final fit", self.digest)
 
 
-def site_prior(design: Design, group: Posterior, variances: Array, within: float) -> Posterior:
-    """The distribution of one site's weights, before its rows are seen.
-
-    Args:
-        design: The site's.
-        group: The distribution of the group's weights: leading features, and then the first terms.
-        variances: The prior's, for all features and those terms.
-        within: The correlation between two members' weights.
-    """
-    size = design.features.size
-    leading = len(group.mean) - (len(variances) - size)
-    at = np.append(np.arange(leading), np.arange(size, len(variances)))
-    loading, departure = (
-        np.where((at > 0) & (at < size), np.sqrt(within), 1),
-        (1 - within) * variances[at],
-    )
-    departure[at == 0] = design.features.own_level
-    return group.loosened(loading, departure).placed(at, variances)
-
-
 class HomeModel:
     """The model at an `index` of a `final` fit, given all of a site's `rows`.
 
@@ -116,21 +102,47 @@ class HomeModel:
 
     def __init__(self, rows: Rows, final: FinalFit, index: int) -> None:
         group, sent, layout = final.group, final.posteriors[index], final.group.kernels.layout
-        targets = home_targets(rows, layout, group.kernels.models(rows.study)[index])
+        nuisance = group.kernels.models(rows.study)[index]
+        targets = home_targets(rows, layout, nuisance)
         self._model = model = SiteModel(rows, group.kernels, index, group.own, targets, None)
         self._noise = float(sent.noise)
         self.likelihood = model.likelihood
         self.design = model.design(final.state.pool.candidates.take(sent.terms).terms)
         self._steps: list[tuple[Design, Array]] = []
         others = sent.loss + self._own_part(rows, final, index) * (-1 / self._noise)
-        self._borrowed = site_prior(
-            self.design, others.posterior(), sent.variances, group.within[index]
-        ).quadratic()
-        self._others, self._variances, self._within = others, sent.variances, group.within[index]
+        self._prior = SitePrior(self.design, others, sent.variances, group.within[index])
+        self._borrowed = self._prior.distribution().quadratic()
         self._home_terms, self._repeats = np.zeros(0), _REPEATS if self._steps else 1
+        self._study_share = group.share_of_rows
+        # A known propensity leaves no bias for a loose baseline to mend.
+        self._loosened = nuisance.name == OUTCOME and len(final.posteriors) > 1
         self._settle()
-        if not reserves(group.roster, group.members)[group.members.index(rows.place)]:
+        lent = reserves(group.roster, group.members)[group.members.index(rows.place)]
+        if not lent and rows.count >= _LEAST_ROWS_FOR_TERMS:
             self._grow_terms(sent.variances, group.roster.min_cell)
+        self._cuts = np.zeros((0, 3))
+        if nuisance.name == OUTCOME and len(self.design.terms):
+            self._cuts = own_cuts(
+                self.design,
+                self.posterior.mean,
+                model.sample(self.design, self.posterior.mean, self._path),
+                model.noise * self._noise,
+            )
+        if len(self._cuts):
+            self.design = replace(self.design, inputs=self.design.inputs.with_cuts(self._cuts))
+            self._settle()
+
+    def weights(self) -> SiteWeights:
+        """What the site keeps, to predict from."""
+        factors = self._prior.uncertain_variances(self.posterior, 1 / self._study_share)
+        wider = self._given(self._prior.distribution(factors).quadratic())
+        return SiteWeights.of(
+            self.design,
+            self.posterior.mean,
+            wider,
+            self._prior.variances[: len(factors)] * factors,
+            self._cuts,
+        )
 
     def predictions(self, covariates: Array, as_if_known: Array | None = None) -> Array:
         """(rows, arms) at `covariates`, from all the rows. See `Design.values` for `as_if_known`."""
@@ -146,7 +158,7 @@ class HomeModel:
         model, design, mean = self._model, self.design, self._scoring.mean
         chunk, found = model.chunk(index), model.linearised(self._path, index)
         columns, contrasts = np.hstack(model.columns(design, index)), design.contrasts(chunk.arm)
-        parts = np.equal.outer(design.part, range(design.part_count)).astype(np.float32)
+        parts = np.equal.outer(design.slot, range(design.part_count + 1)).astype(np.float32)
         fitted = columns @ (parts * mean[:, None].astype(np.float32))
         weights = found.weights / (model.noise * self._noise)
         residuals, starts = (
@@ -159,6 +171,29 @@ class HomeModel:
         return design.by_arm((held_out / contrasts).astype(float)), design.by_arm(
             (fitted / contrasts).astype(float)
         )
+
+    def errors(self, index: int) -> Array:
+        """(rows,): the posterior SD of each prediction in chunk `index`, in the row's own arm.
+
+        A site with more than one chunk has small errors, and its first chunk's mean stands for all.
+        """
+        return (
+            self._first_errors
+            if index == 0
+            else np.full(len(self._model.chunk(index).at), self._first_errors.mean())
+        )
+
+    @cached_property
+    def _first_errors(self) -> Array:
+        columns = np.hstack(self._model.columns(self.design, 0))
+        spread = columns @ self.posterior.covariance.astype(columns.dtype)
+        return np.asarray(np.sqrt(np.abs(np.einsum("ij,ij->i", spread, columns))), float)
+
+    @cached_property
+    def _scoring(self) -> Posterior:
+        if not self._loosened:
+            return self.posterior
+        return self._given(self._prior.distribution(self._prior.loose_baseline()).quadratic())
 
     def _own_part(self, rows: Rows, final: FinalFit, index: int) -> Quadratic:
         """What this site lent to the group's posterior. Its rows must not count twice."""
@@ -184,7 +219,7 @@ class HomeModel:
         judged = len(model.rows.leading(_SETTLING_CHUNKS))
         for _ in range(_MOST_STEPS):
             self._loss = model.loss(self.design, self._path) * (1 / self._noise)
-            self.posterior = self._scoring = self._given(self._borrowed)
+            self.posterior = self._given(self._borrowed)
             self._steps.append((self.design, self.posterior.mean))
             if model.unsettled(self._path, _SETTLING_CHUNKS) <= _SETTLED * judged:
                 break
@@ -199,16 +234,6 @@ class HomeModel:
             variances = learned_variances(loss.marginal(shareable), self.design.own_variances)
             loss = loss + Quadratic.prior(variances).placed(np.arange(shareable, size), size)
         return loss.posterior()
-
-    def loosen(self, linear: float, fourier: float) -> None:
-        features, others = self.design.features, self._others
-        factors = np.ones(len(self._variances))
-        factors[: features.size] = np.where(features.part == 0, np.array([1, linear, fourier])[features.block], 1)
-        leading = len(others.shift) - (len(factors) - features.size)
-        at = np.r_[:leading, features.size : len(factors)]
-        eased = Quadratic(np.diag(((1 / factors - 1) / self._variances)[at]), np.zeros(len(at)))
-        prior = site_prior(self.design, (others + eased).posterior(), self._variances * factors, self._within)
-        self._scoring = self._given(prior.quadratic())
 
     def _grow_terms(self, variances: Array, min_cell: int) -> None:
         model, shared = self._model, self.design.terms.each

@@ -24,8 +24,7 @@ class KeepQuery(OwnQuery[FinalFit, Unasked]):
 
     def weights(self, rows: Rows, request: FinalFit) -> SiteWeights:
         """What the site with these `rows` keeps, for the fit in the `request`."""
-        model = request.at_home(rows)[OUTCOME]
-        return SiteWeights.of(model.design, model.posterior)
+        return request.at_home(rows)[OUTCOME].weights()
 
 
 KEEP = KeepQuery()

@@ -18,7 +18,6 @@ from causalrff.common.records import Array, Record, Shapes, expect, expect_whole
 from causalrff.common.study.plan import Study
 
 NOMINATIONS = 12
-_CHUNKS = 8  # a term too faint to show in 16,000 rows of any site confounds little
 
 
 def best_terms(
@@ -36,15 +35,14 @@ def best_terms(
     usable = ~np.isin(np.arange(design.inputs.size), design.own)
     if not usable.any():
         return []
-    columns = []
-    for index in range(min(model.rows.chunks, _CHUNKS)):
-        chunk, found = model.chunk(index), model.linearised(path, index)
-        residuals = found.responses - model.predictions(design, weights, index)
-        columns.append((chunk.covariates, chunk.values, chunk.arm, found.weights, residuals))
-    covariates, values, arm, curvature, residuals = map(np.concatenate, zip(*columns, strict=True))
-    search = TermSearch(
-        design.inputs, usable, covariates, values, design.contrasts(arm), curvature, residuals
+    sample = model.sample(design, weights, path)
+    covariates, values, arm, curvature = (
+        sample.covariates,
+        sample.values,
+        sample.arm,
+        sample.curvature,
     )
+    search = TermSearch(design.inputs, usable, sample, design.contrasts(arm)[:, :-1])
     present = dict(zip(design.terms.each, weights[design.features.size :], strict=False))
     ranked = dict.fromkeys(
         term for z2, term in sorted(search.candidates(present), reverse=True) if z2 > 0

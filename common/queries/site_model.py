@@ -9,6 +9,7 @@ from causalrff.common.kernels.terms import Terms
 from causalrff.common.models.design import Design
 from causalrff.common.models.likelihoods import Linearised
 from causalrff.common.models.linear import Quadratic
+from causalrff.common.models.search import Residuals
 from causalrff.common.queries.kernels import TunedKernels
 from causalrff.common.queries.lending import Prepared, prepared
 from causalrff.common.queries.rows import Rows
@@ -19,6 +20,7 @@ Path = Callable[[int], Array]
 
 # Sums in float32 are off by about a ten-millionth. This much more on a diagonal keeps it positive.
 _JITTER = 1e-6
+_SEARCH_CHUNKS = 8  # a term too faint to show in 16,000 rows of any site confounds little
 
 
 class SiteModel:
@@ -70,11 +72,13 @@ class SiteModel:
         def features() -> Array:
             found = design.smooth_columns(chunk.values)
             if design.part_count > 1:
-                found *= contrasts @ np.equal.outer(range(design.part_count), design.part[:size])
+                found *= contrasts @ np.equal.outer(
+                    range(design.part_count + 1), design.slot[:size]
+                )
             return found
 
         other = (
-            design.other_columns(chunk.covariates, chunk.values) * contrasts[:, design.part[size:]]
+            design.other_columns(chunk.covariates, chunk.values) * contrasts[:, design.slot[size:]]
         )
         return self.rows.cached((self._key, index), features), other
 
@@ -90,6 +94,15 @@ class SiteModel:
         found = self.likelihood.linearise(steps, self.targets[self.chunk(index).at])
         used = ~np.isnan(found.responses)
         return Linearised(found.weights * used, np.where(used, found.responses, 0))
+
+    def sample(self, design: Design, weights: Array, path: Path) -> Residuals:
+        """What a `design`'s `weights` leave of some rows, after a `path` of steps."""
+        pieces = []
+        for index in range(min(self.rows.chunks, _SEARCH_CHUNKS)):
+            chunk, found = self.chunk(index), self.linearised(path, index)
+            residuals = found.responses - self.predictions(design, weights, index)
+            pieces.append((chunk.covariates, chunk.values, chunk.arm, found.weights, residuals))
+        return Residuals(*map(np.concatenate, zip(*pieces, strict=True)))
 
     def unsettled(self, path: Path, chunks: int | None) -> float:
         """How far one more step after a `path` would move the loss of the first `chunks`."""

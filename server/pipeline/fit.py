@@ -6,10 +6,10 @@ import numpy as np
 
 from causalrff.common.kernels.terms import Terms
 from causalrff.common.models.fitted import PosteriorModel, SiteWeights
-from causalrff.common.models.linear import Posterior
 from causalrff.common.models.selection import OFFERED_PRICE, price
+from causalrff.common.models.site_prior import SitePrior
 from causalrff.common.queries.fit import FIT, FitRequest, FitState, Wanted
-from causalrff.common.queries.home import FinalFit, site_prior
+from causalrff.common.queries.home import FinalFit
 from causalrff.common.queries.keep import KEEP
 from causalrff.common.queries.lending import reserves
 from causalrff.common.queries.nominate import NOMINATE, NominateRequest
@@ -123,9 +123,18 @@ class _Fitting:
         chosen = finals[0].state.pool.candidates.take(sent[0][0].terms).terms
         design, weights = self._peers.groups[0].design(study, 0, chosen), []
         for group, each, loss in zip(self._peers.groups, sent[0], known[0], strict=True):
-            found: Posterior = site_prior(design, loss.posterior(), each.variances, group.within[0])
-            every = np.append(each.variances, design.own_variances)
-            weights.append(SiteWeights.of(design, found.placed(np.arange(design.shareable), every)))
+            prior = SitePrior(design, loss, each.variances, group.within[0])
+            found = prior.distribution()
+            factors = prior.uncertain_variances(found, 1 / group.share_of_rows)
+            wider = prior.distribution(factors).placed(
+                np.arange(design.shareable), np.append(each.variances, design.own_variances)
+            )
+            mean = np.pad(found.mean, (0, len(design.own_variances)))
+            weights.append(
+                SiteWeights.of(
+                    design, mean, wider, each.variances[: len(factors)] * factors, np.zeros((0, 3))
+                )
+            )
         link = kernels.basis.likelihood(self._nuisances[0])
         model = PosteriorModel(
             design,

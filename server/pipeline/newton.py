@@ -13,6 +13,7 @@ from causalrff.server.pipeline.peers import Peers
 
 # The sites' own steps finish the work, so the shared ones stop at this gain for each row.
 _SETTLED = 5e-4
+_REVISIONS, _LAST_REVISIONS = 2, 4  # of the prior, at each step and at the end
 
 
 class SharedModel:
@@ -34,6 +35,7 @@ class SharedModel:
             int(peers.groups[at].shared_features(study, index).max()) for at in self._lending
         ]
         self._scales = Scales(np.ones(self._features.size))
+        self._rows = 0.0
         self._losses: list[Quadratic] = []  # in the shared features and the chosen terms
         self._steps: list[list[NewtonStep]] = [[] for _ in peers.groups]
         self.terms: dict[int, float] = {}
@@ -55,8 +57,8 @@ class SharedModel:
     def step(self, totals: list[LentLoss], asked: Array, prices: Array) -> None:
         """Choose among the `asked` candidates at their `prices`, given each group's `totals`."""
         losses = [self._loss(place, total) for place, total in enumerate(totals)]
-        _, rows, unsettled = np.sum([total.totals for total in totals], axis=0)
-        self.trace.append(unsettled / max(rows, 1))
+        _, self._rows, unsettled = np.sum([total.totals for total in totals], axis=0)
+        self.trace.append(unsettled / max(self._rows, 1))
         variances = np.array([self.terms.get(at, 0.0) for at in asked.tolist()])
         if np.any(variances == 0):
             variances = select_terms(losses, self._scales, variances, prices)
@@ -64,9 +66,7 @@ class SharedModel:
         self.terms = dict(zip(asked[chosen].tolist(), variances[chosen], strict=True))
         columns = [np.append(np.arange(shared), shared + chosen) for shared in self._shared]
         self._losses = [loss.take(at) for loss, at in zip(losses, columns, strict=True)]
-        self._scales = revised_scales(
-            self._losses, self._features, variances[chosen], self._scales, rows * self._quadratic, 2
-        )
+        self._revise(_REVISIONS)
         for group, shared, loss, at in zip(
             self._lending, self._shared, self._losses, columns, strict=True
         ):
@@ -81,6 +81,7 @@ class SharedModel:
         They differ for a site that lent only its signature, and has its rows at home anyway.
         """
         peers, terms = self._peers, np.array(list(self.terms.values()))
+        self._revise(_LAST_REVISIONS)
         signed = [at for at in range(len(peers.groups)) if at not in self._lending]
         said = np.any(peers.precision[signed, self._index] > 0, axis=0)
         leading = max([1, *self._shared, *(1 + np.flatnonzero(said)[-1:])])
@@ -110,6 +111,12 @@ class SharedModel:
         return [
             GroupPosterior(*common, triangle(each.precision), each.shift) for each in sent
         ], known
+
+    def _revise(self, steps: int) -> None:
+        terms, rows = np.array(list(self.terms.values())), self._rows * self._quadratic
+        self._scales = revised_scales(
+            self._losses, self._features, terms, self._scales, rows, steps
+        )
 
     def _loss(self, place: int, total: LentLoss) -> Quadratic:
         """Under the tuned noise, with the curvature that was not sent again."""

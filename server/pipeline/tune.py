@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from causalrff.common.kernels.evidence import COUPLING, VARIANCE_SD
 from causalrff.common.models.nuisance import OUTCOME, nuisance_models
 from causalrff.common.queries.describe import Basis
 from causalrff.common.queries.lending import budgets
@@ -12,10 +13,12 @@ from causalrff.common.records import Array, Record
 from causalrff.server.pipeline.session import Session
 
 # The log-normal prior of the `VARIANCES`, for a standardised target: mostly linear, with an effect
-# that varies less than the baseline. An SD of 2 lets the data move each fifty-fold.
+# that varies less than the baseline.
 _VARIANCE_CENTRES = np.log([0.22, 1, 0.2, 0.1, 2, 0.1, 0.06])
-_VARIANCE_SD, _RELEVANCE_SD = 2.0, 0.7
-_COUPLING_SD = 0.4
+_RELEVANCE_SD = 0.7
+# The coupling's SD lets one arm's slopes be half the other's. Most effects do not follow the
+# baseline, so one within twice its noise in a full tuning sample is dropped.
+_COUPLING_SD, _LEAST_COUPLING = 0.5, 0.05
 _SETTLED = 0.3  # a gain in the log posterior that no prediction would show
 _LONGEST_STEP = 0.6  # in a logarithm
 
@@ -32,7 +35,7 @@ def tune(session: Session, basis: Basis) -> Tuning:
     models = nuisance_models(session.study, roster.outcomes_missing)
     sizes = [1, len(_VARIANCE_CENTRES) - 1, 1, inputs]
     centre = np.tile(np.append(_VARIANCE_CENTRES, np.zeros(1 + inputs)), (len(models), 1))
-    sd = np.repeat([_VARIANCE_SD, _VARIANCE_SD, _COUPLING_SD, _RELEVANCE_SD], sizes)
+    sd = np.repeat([VARIANCE_SD, VARIANCE_SD, _COUPLING_SD, _RELEVANCE_SD], sizes)
     start, rows = centre.copy(), tuning_rows(roster)
     start[:, 0] = [np.log(0.4 if model.likelihood == "gaussian" else 0.8) for model in models]
     # The first step is Newton's, for a rough guess at each parameter's information.
@@ -41,7 +44,7 @@ def tune(session: Session, basis: Basis) -> Tuning:
         for m in models
     ]
     information = np.repeat(
-        [[0.4 * rows.sum(), 0.5 * each, 0.5 * rows.sum(), each] for each in blocks], sizes, axis=1
+        [[0.4 * rows.sum(), 0.5 * each, 0.2 * rows.sum(), each] for each in blocks], sizes, axis=1
     )
     covered = [budgets(roster, roster.everybody, model.name).max() for model in models]
     free = np.arange(start.shape[1]) < np.array(covered)[:, None]
@@ -52,7 +55,10 @@ def tune(session: Session, basis: Basis) -> Tuning:
     while free.any() and len(trace) < TUNE.max_rounds:
         total = session.total(TUNE, TuneRequest(basis, parameters)).value
         distance = (parameters - centre) / sd
-        losses, gradient = total.loss + np.sum(distance**2, axis=1) / 2, total.gradient + distance / sd
+        losses, gradient = (
+            total.loss + np.sum(distance**2, axis=1) / 2,
+            total.gradient + distance / sd,
+        )
         best[losses < least], least = parameters[losses < least], np.minimum(losses, least)
         trace.append(least.sum())
         rate = _revised_rates(rate, last, gradient)
@@ -60,6 +66,7 @@ def tune(session: Session, basis: Basis) -> Tuning:
         parameters, last = parameters + step, gradient
         if -np.sum(step * gradient) < _SETTLED:
             break
+    best[:, COUPLING] *= 1 - 1 / np.maximum((best[:, COUPLING] / _LEAST_COUPLING) ** 2, 1)
     return Tuning(TuneRequest(basis, best), np.array(trace, float))
 
 
