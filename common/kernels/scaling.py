@@ -98,3 +98,8 @@ class Scaling(Record):
         expect(np.all(self.scale > 0) and self.outcome_sd > 0, "a scale is not positive")
         rates = [self.treated_share, *[self.outcome_mean] * study.outcome.kind.is_risk]
         expect(all(0 < rate < 1 for rate in rates), "a share is out of range")
+
+
+def proxy_mask(study: Study, columns: list[Column]) -> Array:
+    """Which of the `columns` come from a covariate that the `study` takes for a proxy."""
+    return np.array([study.covariates[column.covariate].role == "proxy" for column in columns])

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from causalrff.common.models.format1.network import Network
+from causalrff.common.models.format1.sampler import Sampler, arm_outcomes
 from causalrff.common.models.heads import Heads, scaled_likelihood, treatment_likelihood
-from causalrff.common.models.latent.effects import Sampler, arm_outcomes
-from causalrff.common.models.latent.network import Network
 from causalrff.common.models.prediction import Prediction
 from causalrff.common.records import Array, Record, expect, expect_shape
 from causalrff.common.study.plan import Study
@@ -104,6 +104,6 @@ def _latent_outcomes(
         rows = network.observe(study, covariates, treatment, outcome - level, share)
         for column, flat in enumerate(weights):
             sampler = Sampler.of(study, network.dimension, refined=column == 0)
-            outputs, _ = sampler.outputs(network, network.unpack(flat), rows)
+            outputs = sampler.outputs(network, network.unpack(flat), rows)
             outcomes[:, :, column] += chance * arm_outcomes(study, network, outputs, share)
     return outcomes

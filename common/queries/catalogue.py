@@ -1,6 +1,7 @@
 """The closed list of what a site can be asked."""
 
 import math
+from dataclasses import fields
 
 from causalrff.common.models.nuisance import nuisance_models
 from causalrff.common.privacy.cells import ROWS_PER_WEIGHT
@@ -10,6 +11,9 @@ from causalrff.common.queries.census import CENSUS
 from causalrff.common.queries.describe import DESCRIBE
 from causalrff.common.queries.fit import FIT
 from causalrff.common.queries.keep import KEEP
+from causalrff.common.queries.latent.proxies import PROXIES, PROXY_ERROR
+from causalrff.common.queries.latent.regress import LATENT_SLOPES, LATENT_STEP
+from causalrff.common.queries.latent.score import LATENT_BIAS, LATENT_OWN_BIAS
 from causalrff.common.queries.lending import LEAST_ROWS_TO_LEND_ALONE
 from causalrff.common.queries.nominate import NOMINATE
 from causalrff.common.queries.private.allowed import releases_for
@@ -29,6 +33,8 @@ def queries_for(study: Study) -> dict[str, AnyQuery]:
     allowed: list[AnyQuery] = [CENSUS, TALLY, RANKS, CELLS, VOTE, DESCRIBE, TUNE, PURSUE]
     allowed += [SIGNATURE, FIT, NOMINATE, KEEP, PROFILE]
     allowed += [OMISSION] * (study.treatment.probability is None) + [SCORE, SITE_SCORE]
+    if study.confounding == "latent":
+        allowed += [PROXIES, PROXY_ERROR, LATENT_STEP, LATENT_SLOPES, LATENT_BIAS, LATENT_OWN_BIAS]
     return {query.name: query for query in (releases_for(study) if study.privacy else allowed)}
 
 
@@ -42,5 +48,10 @@ def own_figures(study: Study, rows: int) -> int:
     directions = short * len(nuisance_models(study, outcomes_missing=True))
     if rows < LEAST_ROWS_TO_LEND_ALONE:
         directions += rows // ROWS_PER_WEIGHT - short
+    latent = len(fields(LATENT_OWN_BIAS.reply)) * (study.confounding == "latent")
     # A signature has a mean and a variance in each direction.
-    return 2 * directions + sum(math.prod(shape) for each in replies for shape in each.values())
+    return (
+        2 * directions
+        + latent
+        + sum(math.prod(shape) for each in replies for shape in each.values())
+    )

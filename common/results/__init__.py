@@ -92,6 +92,8 @@ class LatentFacts(Entry):
     dimension: int
     acceptance_rate: float | None = None  # of Metropolis–Hastings proposals, if it was the sampler
     minimax_lower_bound: float | None = None
+    proxies: list[str] | None = None  # the covariates that were used as such
+    reliability: list[float] | None = None  # the share of each dimension's variance that they show
 
 
 class Convergence(Entry):

@@ -14,6 +14,7 @@ from causalrff.common.data import Source, read_covariates
 from causalrff.common.errors import InputError, MalformedError
 from causalrff.common.kernels.scaling import Scaling
 from causalrff.common.models.fitted import PosteriorModel, SiteWeights
+from causalrff.common.models.latent.stored import LatentModel
 from causalrff.common.models.prediction import Prediction
 from causalrff.common.models.resampled import ResampledModel
 from causalrff.common.names import did_you_mean, listed, quoted
@@ -25,8 +26,12 @@ MAX_MODEL_BYTES = 2 << 30
 BATCH_ROWS = 512
 
 
-Fitted = PosteriorModel | ResampledModel
-_KINDS: dict[str, type[Fitted]] = {"posterior": PosteriorModel, "resampled": ResampledModel}
+Fitted = PosteriorModel | LatentModel | ResampledModel
+_KINDS: dict[str, type[Fitted]] = {
+    "posterior": PosteriorModel,
+    "latent": LatentModel,
+    "resampled": ResampledModel,
+}
 
 
 class Unseen(BaseModel):
@@ -86,7 +91,7 @@ class Model:
 
     def with_own_weights(self, own: Mapping[str, Record]) -> "Model":
         """The model with some sites' `own` weights, in place of their peer groups'."""
-        if not isinstance(self.fitted, PosteriorModel):
+        if isinstance(self.fitted, ResampledModel):
             return self
         weights = {self._index(s): each for s, each in own.items() if isinstance(each, SiteWeights)}
         return replace(self, fitted=self.fitted.with_own(weights))

@@ -1,176 +1,189 @@
-"""Fit the latent-confounder model by Adam, and refit it on resampled rows for intervals."""
+"""The latent stage: find the proxies, and the bias that adjusting for them still leaves."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 
 import numpy as np
 
-from causalrff.common.kernels.spectra import KERNELS
-from causalrff.common.models.latent.network import EFFECT, FREQUENCIES, REFITS, Network, proxy_mask
-from causalrff.common.models.transfer import mixing_matrix
-from causalrff.common.queries.latent import (
-    LATENT_AVERAGE,
-    LATENT_GRADIENT,
-    LatentAverageRequest,
-    LatentRequest,
+from causalrff.common.models.fitted import DRAWS
+from causalrff.common.models.latent.bias import OUTCOME_TERMS, TREATMENT_LINK, MetropolisSampler
+from causalrff.common.models.latent.factors import MOST_DIMENSIONS
+from causalrff.common.models.latent.measurement import Measurement
+from causalrff.common.models.latent.regression import (
+    MOST_NEWTON_STEPS,
+    NewtonFit,
+    Regressions,
+    Sandwich,
 )
-from causalrff.common.records import Array, Record
-from causalrff.server.pipeline.describe import Description
+from causalrff.common.models.latent.screening import ColumnMoments, screen
+from causalrff.common.models.latent.stored import BiasDraws, Correction
+from causalrff.common.queries.group import PeerGroup
+from causalrff.common.queries.latent.proxies import (
+    PROXIES,
+    PROXY_ERROR,
+    MeasuredGroup,
+    MeasurementError,
+    ProxyColumns,
+)
+from causalrff.common.queries.latent.regress import (
+    LATENT_SLOPES,
+    LATENT_STEP,
+    GroupRegressions,
+    LatentStep,
+)
+from causalrff.common.queries.latent.score import LATENT_BIAS, LATENT_OWN_BIAS, BiasRequest
+from causalrff.common.queries.scoring.score import Scoring
+from causalrff.common.records import Array, Record, RecordT, symmetric, triangle_size
+from causalrff.server.pipeline.fit import Fit
 from causalrff.server.pipeline.session import Session
 
-FIT_ROUNDS, FIT_STEP = 260, 0.1
-REFIT_ROUNDS, REFIT_STEP = 50, 0.05
-MOST_DIMENSIONS = 8
+
+@dataclass(frozen=True, eq=False)
+class HiddenBias(Record):
+    """What to take off the doubly robust estimates, and to add to their variances."""
+
+    correction: Correction  # with each site's own bias
+    bias: Array  # ()
+    added: Array  # ()
+    site_added: Array  # (sites,)
+    acceptance: Array  # ()
+    trace: Array  # (rounds,): the largest squared Newton step, in standard deviations
+    converged: Array  # ()
 
 
 @dataclass(frozen=True, eq=False)
 class LatentFit(Record):
-    network: Network
-    levels: Array  # (sites,)
-    weights: Array  # (sites, 1 + REFITS, size)
-    trace: Array  # (rounds,): minus the evidence lower bound, for each row
-
-    @property
-    def converged(self) -> bool:
-        """Whether the bound had stopped rising while the steps were large enough to show it."""
-        tenths = np.array_split(self.trace, 10)
-        earlier, last = np.concatenate(tenths[5:7]), np.concatenate(tenths[8:])
-        noise = np.std(last) * np.sqrt(1 / len(earlier) + 1 / len(last))
-        return bool(earlier.mean() - last.mean() <= 0.05 + 3 * noise)
+    found: HiddenBias | None  # none if there are not three proxies
 
 
-@dataclass(frozen=True, eq=False)
-class LatentEffects(Record):
-    effects: Array  # (sites, 1 + REFITS): the average effect under the fit and each refit
-    acceptance: Array  # (sites,)
-
-
-def has_proxies(session: Session, description: Description) -> bool:
-    return bool(proxy_mask(session.study, description.scaling.columns(session.study)).any())
-
-
-def site_levels(session: Session, description: Description) -> Array:
-    """How far each site's mean outcome is from the pooled one, where sites keep their levels.
-
-    Left in, a gap between sites would drown what an outcome tells the encoder about z.
-    """
-    study = session.study
-    if study.outcome.type == "binary" or study.model.transfer == "pooled":
-        return np.zeros(len(session.sites))
-    offsets = description.means[:, :, -1] - description.scaling.outcome_mean
-    return np.asarray(np.sum(description.counts * offsets, axis=1) / description.rows)
-
-
-def build_network(session: Session, description: Description) -> tuple[Network, Array]:
-    """The network, and β⁰: an encoder that starts at the proxies' leading principal components."""
-    study, covariance = session.study, description.input_covariance
-    is_proxy = proxy_mask(study, description.scaling.columns(study))
-    sd = np.sqrt(np.diag(covariance))
-    values, components = _residual_components(covariance / np.outer(sd, sd), is_proxy)
-    k = study.model.latent_dim or int(np.clip(np.sum(values > 0.9), 1, MOST_DIMENSIONS))
-    kernel, random = KERNELS[study.model.kernel], session.random("latent features")
-    frequencies = [
-        (kernel.frequencies(random, size, FREQUENCIES) / np.sqrt(size))
-        if size
-        else np.zeros((0, 0))
-        for size in (len(sd) + 2, k, int(np.sum(~is_proxy)))
+def fit_latent(session: Session, fitted: Fit, scoring: Scoring) -> LatentFit:
+    """The `session`'s latent model, for the measured models so `fitted` and their `scoring`."""
+    groups, everybody = [final.group for final in fitted.finals], session.everybody
+    if not (measured := _measure(session, groups)):
+        return LatentFit(None)
+    roster = groups[0].roster
+    error = session.totals(PROXY_ERROR, _by_site(groups, measured))[everybody].value
+    error = MeasurementError(error.covariance / roster.rows.sum())
+    lending = [each for each in measured if each.lends]
+    regressions, trace, converged = _regress(session, lending)
+    settled = [GroupRegressions(each, scoring, regressions.get(each)) for each in measured]
+    asked = _by_site(groups, settled)
+    slopes = session.totals(LATENT_SLOPES, {at: r for at, r in asked.items() if r.regressions})
+    requests = [
+        BiasRequest(
+            final, each, slopes[final.group.members].value if each.regressions else None, error
+        )
+        for final, each in zip(fitted.finals, settled, strict=True)
     ]
-    tables = [table.astype(np.float32) for table in frequencies]
-    total = description.scaling.outcome_sd**2
-    between = np.average(site_levels(session, description) ** 2, weights=description.rows)
-    within = np.sqrt(np.maximum(total - between, 1e-8 * total))
-    scaling = replace(description.scaling, outcome_sd=within)
-    network = Network(scaling, sd, np.flatnonzero(is_proxy), *tables)
-    centre = np.zeros(network.size)
-    unit = (components / np.sqrt(np.maximum(values, 0.1)))[:, :k]
-    network.unpack(centre).encoder[1 : 1 + len(sd), : unit.shape[1]] = unit * np.sqrt(len(sd) + 2)
-    return network, centre
+    asked_bias = _by_site(groups, requests)
+    sums = session.totals(LATENT_BIAS, asked_bias)[everybody].value
+    reported = scoring.roles.reporting & scoring.roles.compared
+    own = session.each(LATENT_OWN_BIAS, {at: r for at, r in asked_bias.items() if reported[at]})
 
-
-def _residual_components(correlation: Array, is_proxy: Array) -> tuple[Array, Array]:
-    """Eigenvalues and (inputs, proxies) weights of what the confounders leave of the proxies."""
-    residuals = np.eye(len(is_proxy))[:, is_proxy]
-    confounders = correlation[~is_proxy]
-    ridge = 1e-3 * np.eye(len(confounders))
-    fitted = np.linalg.solve(confounders[:, ~is_proxy] + ridge, confounders[:, is_proxy])
-    residuals[~is_proxy] = -fitted
-    residuals /= np.sqrt(np.maximum(np.diag(residuals.T @ correlation @ residuals), 0.01))
-    values, axes = np.linalg.eigh(residuals.T @ correlation @ residuals)
-    return values[::-1], residuals @ axes[:, ::-1]
-
-
-class LatentObjective:
-    """β_s = β⁰ + Σ_v Λ_sv θ_v, but each site keeps its levels. θ is (columns, sites, size)."""
-
-    def __init__(
-        self, session: Session, network: Network, levels: Array, centre: Array, factors: Array
-    ) -> None:
-        self._levels = levels
-        self._session = session
-        self._network = network
-        self._centre = centre.astype(np.float32)
-        self._mixing = mixing_matrix(factors).astype(np.float32)
-        self.local = np.zeros(network.size, bool)
-        if session.study.model.transfer != "pooled":
-            own = network.unpack(self.local)
-            own.encoder[0] = own.decoder[0, :EFFECT] = True
-        # Adam moves every θ_v alike, so β would move further the more sites there are.
-        self.reach = np.where(self.local, 1, self._mixing.sum(axis=1, keepdims=True))
-
-    def weights(self, theta: Array) -> Array:
-        """(sites, columns, size)"""
-        return (self._centre + np.where(self.local, theta, self._mixing @ theta)).swapaxes(0, 1)
-
-    def __call__(self, theta: Array, number: int) -> tuple[Array, Array]:
-        """Each column's loss, without the prior, and its gradient in θ, without the prior's."""
-        requests = {
-            site: LatentRequest(self._network, level, weights, np.array(number))
-            for site, level, weights in zip(
-                self._session.sites, self._levels, self.weights(theta), strict=True
-            )
-        }
-        replies = self._session.ask(LATENT_GRADIENT, requests)
-        slopes = np.stack([reply.gradient for reply in replies], axis=1, dtype=np.float32)
-        loss = np.sum([reply.loss for reply in replies], axis=0)
-        return loss, np.where(self.local, slopes, self._mixing.T @ slopes)
-
-
-def adam(
-    objective: LatentObjective, theta: Array, centre: Array, rounds: range, step: float
-) -> tuple[Array, Array]:
-    """θ after cosine-decayed steps, under the prior N(centre, I), and the first column's losses."""
-    theta, momentum, power, trace = theta.copy(), np.zeros_like(theta), np.zeros_like(theta), []
-    for done, number in enumerate(rounds):
-        loss, gradient = objective(theta, number)
-        gradient += theta - centre
-        momentum += 0.1 * (gradient - momentum)
-        power += 0.02 * (gradient**2 - power)
-        rate = step * 0.5 * (1 + np.cos(np.pi * done / len(rounds)))
-        rate *= np.sqrt(1 - 0.98 ** (done + 1)) / (1 - 0.9 ** (done + 1))
-        theta -= float(rate) * momentum / ((np.sqrt(power) + 1e-8) * objective.reach)
-        trace.append(loss[0])
-    return theta, np.array(trace)
-
-
-def fit_latent(session: Session, description: Description, factors: Array) -> LatentFit:
-    network, centre = build_network(session, description)
-    levels = site_levels(session, description)
-    objective = LatentObjective(session, network, levels, centre, factors)
-    zero = np.zeros((1, len(session.sites), network.size), np.float32)
-    theta, trace = adam(objective, zero, zero, range(FIT_ROUNDS), FIT_STEP)
-    centres = session.random("refits").standard_normal((REFITS, *zero.shape[1:]), np.float32)
-    rounds = range(FIT_ROUNDS, FIT_ROUNDS + REFIT_ROUNDS)
-    refits, _ = adam(objective, np.repeat(theta, REFITS, axis=0), centres, rounds, REFIT_STEP)
-    weights = objective.weights(np.concatenate([theta, refits]))
-    return LatentFit(network, levels, weights, trace / description.rows.sum())
-
-
-def average_latent(session: Session, fit: LatentFit) -> LatentEffects:
-    requests = {
-        site: LatentAverageRequest(fit.network, level, weights)
-        for site, level, weights in zip(session.sites, fit.levels, fit.weights, strict=True)
-    }
-    replies = session.ask(LATENT_AVERAGE, requests)
-    return LatentEffects(
-        np.array([reply.effect for reply in replies]),
-        np.array([reply.acceptance for reply in replies]),
+    sd, rows = float(fitted.model.sd), max(roster.rows @ scoring.roles.compared, 1)
+    from_error = sums.by_error @ symmetric(error.covariance) @ sums.by_error
+    bias, added = sums.bias * sd / rows, (sums.added + from_error) * (sd / rows) ** 2
+    # A site that keeps its own figures has the study's, and may differ from it by as much again.
+    site_bias, site_added = np.full((len(everybody), 2), [bias, max(added, 0) + bias**2]).T.copy()
+    site_bias[reported] = [each.bias * sd for each in own]
+    site_added[reported] = [each.added * sd**2 for each in own]
+    ratio = max((sums.added + from_error) / max(sums.modelled + from_error, 1e-12), 1)
+    correction = _correction(session, requests, site_bias, np.maximum(site_added, 0), ratio)
+    figures = bias, added, site_added, sums.accepted / rows
+    return LatentFit(
+        HiddenBias(correction, *figures, np.array(trace, float), np.array(int(converged)))
     )
+
+
+def _by_site(groups: Iterable[PeerGroup], requests: Iterable[RecordT]) -> dict[int, RecordT]:
+    pairs = zip(groups, requests, strict=True)
+    return {site: request for group, request in pairs for site in group.members}
+
+
+def _measure(session: Session, groups: list[PeerGroup]) -> list[MeasuredGroup]:
+    """Each group with the study's measurement model, or none if there are not three proxies."""
+    study, chosen = session.study, ProxyColumns(session.study, groups[0])
+    if len(np.unique(chosen.covariate[chosen.scored])) < 3 or not chosen.most_dimensions:
+        return []
+    total = session.totals(PROXIES, _by_site(groups, groups))[session.everybody].value
+    marks, both = np.union1d(-1, chosen.gaps), symmetric(total.counts)
+
+    def counts(gaps: Array) -> Array:
+        return np.asarray(both[np.ix_(*[np.searchsorted(marks, gaps)] * 2)])
+
+    # Each site's mean has used up one row.
+    kept = max(1 - len(session.sites) / max(both[0, 0], 1), 0.01)
+    moments = ColumnMoments(
+        symmetric(total.products),
+        counts(chosen.gaps) * kept,
+        both[0, 0] * kept,
+        chosen.covariate,
+        chosen.scored,
+    )
+    most = min(study.model.latent_dim or MOST_DIMENSIONS, chosen.most_dimensions)
+    if not (found := screen(moments, study.model.latent_dim, most)):
+        return []
+    # A proxy's mark of a missing value stands among the direct columns.
+    marks_only = np.isin(chosen.columns, chosen.gap_of)
+    gaps = chosen.gap_of[found.proxies]
+    measurement = Measurement(
+        columns=chosen.columns,
+        column_gaps=chosen.gaps,
+        means=total.sums / np.maximum(np.diag(counts(chosen.gaps)), 1),
+        weights=found.weights,
+        proxies=found.proxies,
+        gaps=gaps,
+        loadings=found.factors.loadings,
+        noise=found.factors.noise,
+        direct=np.flatnonzero(~np.isin(chosen.covariate, found.proxies) | marks_only),
+    )
+    return [MeasuredGroup(group, measurement, counts(gaps)) for group in groups]
+
+
+def _regress(
+    session: Session, lending: list[MeasuredGroup]
+) -> tuple[dict[MeasuredGroup, Regressions], list[float], bool]:
+    """The treatment's regression in each `lending` group, and then the outcome's."""
+    first, second = ({each: NewtonFit(*each.priors()[at]) for each in lending} for at in range(2))
+    trace = []
+
+    def settle(
+        fits: dict[MeasuredGroup, NewtonFit], ask: Callable[[MeasuredGroup], LatentStep]
+    ) -> None:
+        for _ in range(MOST_NEWTON_STEPS):
+            if active := [each for each, fit in fits.items() if not fit.settled]:
+                requests = _by_site([each.group for each in active], map(ask, active))
+                totals = session.totals(LATENT_STEP, requests)
+                for each in active:
+                    fits[each].step(totals[each.group.members].value)
+                trace.append(max(fits[each].trace[-1] for each in active))
+
+    settle(first, lambda each: LatentStep(each, None, first[each].result.weights))
+    settle(second, lambda each: LatentStep(each, first[each].result, second[each].result.weights))
+    found = {each: Regressions(first[each].result, second[each].result) for each in lending}
+    return found, trace, all(fit.settled for fit in [*first.values(), *second.values()])
+
+
+def _correction(
+    session: Session, requests: list[BiasRequest], bias: Array, variance: Array, ratio: float
+) -> Correction:
+    measurement, roster = requests[0].fitted.measured.measurement, requests[0].final.group.roster
+    k, draws = measurement.dimension, []
+    source, steeper = np.full(len(session.sites), -1), np.ones(len(session.sites))
+    for request in requests:
+        if (regressions := request.fitted.regressions) and request.slopes:
+            members, weights = list(request.final.group.members), regressions.treatment.weights
+            posterior = Sandwich(regressions, request.slopes).posterior(
+                symmetric(request.error.covariance)
+            )
+            cuts = np.cumsum([triangle_size(k), len(weights), OUTCOME_TERMS * k])
+            source[members] = len(draws)
+            draws.append(BiasDraws(*np.split(posterior.draws(DRAWS), cuts, axis=1)[:3]))
+            # Averaging a logistic curve over patients flattens it by about this factor.
+            spread = measurement.reliability @ (weights[:k] / TREATMENT_LINK.sd) ** 2
+            steeper[members] = np.sqrt(1 + np.pi * spread / 8)
+    share = (roster.arms[:, 1] + 0.5) / (roster.rows + 1)
+    intercept = np.log(share / (1 - share)) * steeper * TREATMENT_LINK.sd
+    sampler = MetropolisSampler.standard() if session.study.model.sampler == "metropolis" else None
+    lines = source, intercept, share, bias, variance
+    return Correction(measurement, sampler, tuple(draws), *lines, np.array(ratio))

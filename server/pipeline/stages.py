@@ -12,6 +12,7 @@ from causalrff.server.pipeline.federation import Federation
 from causalrff.server.pipeline.fit import Fit, fit
 from causalrff.server.pipeline.infer.findings import final_model, findings
 from causalrff.server.pipeline.infer.manifest import manifest
+from causalrff.server.pipeline.latent import LatentFit, fit_latent
 from causalrff.server.pipeline.peers import Peers, find_peers
 from causalrff.server.pipeline.private.run import run_privately
 from causalrff.server.pipeline.pursue import pursue
@@ -38,5 +39,10 @@ def estimate(federation: Federation, progress: Progress) -> tuple[Results, Model
     peers = session.stage("peers", Peers, lambda: find_peers(session, kernels))
     fitted = session.stage("fit", Fit, lambda: fit(session, peers))
     scores = session.stage("score", Scores, lambda: score(session, basis, fitted))
-    model = final_model(session.study, census, fitted, scores)
-    return findings(model, manifest(session), census, tuning, peers, fitted, scores), model
+    latent = None
+    if session.study.confounding == "latent":
+        latent = session.stage(
+            "latent", LatentFit, lambda: fit_latent(session, fitted, scores.scoring)
+        ).found
+    model = final_model(session.study, census, fitted, scores, latent)
+    return findings(model, manifest(session), census, tuning, peers, fitted, scores, latent), model

@@ -1,1 +1,1 @@
-"""The latent-confounder model: a hidden z drives proxies, treatment and outcome."""
+"""The latent model: the bias that is left after adjusting for noisy proxies of a hidden z."""

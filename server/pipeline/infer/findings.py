@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from causalrff.common.estimands.scores import ESTIMANDS
+from causalrff.common.models.latent.stored import LatentModel
 from causalrff.common.queries.scoring.averages import COMPARED
 from causalrff.common.results import Absence, Manifest, Results
 from causalrff.common.results.diagnostics import (
@@ -24,7 +25,12 @@ from causalrff.server.pipeline.infer.balance import balance
 from causalrff.server.pipeline.infer.data_warnings import data_warnings, treatment_shares, varies
 from causalrff.server.pipeline.infer.effects import Averages, Comparison
 from causalrff.server.pipeline.infer.heterogeneity import between_sites, held_out_slope
-from causalrff.server.pipeline.infer.latent import LatentFindings, with_latent_effect
+from causalrff.server.pipeline.infer.latent import (
+    latent_convergence,
+    latent_facts,
+    latent_warnings,
+    with_latent_effect,
+)
 from causalrff.server.pipeline.infer.manifest import convergence
 from causalrff.server.pipeline.infer.missing import (
     missing_confounders,
@@ -41,13 +47,16 @@ from causalrff.server.pipeline.infer.result_warnings import (
 )
 from causalrff.server.pipeline.infer.sensitivity import e_value
 from causalrff.server.pipeline.infer.sharing import model_terms, transfer
+from causalrff.server.pipeline.latent import HiddenBias
 from causalrff.server.pipeline.peers import Peers
 from causalrff.server.pipeline.score import Scores
 from causalrff.server.pipeline.tune import Tuning
 
 
-def final_model(study: Study, census: Census, fitted: Fit, scores: Scores) -> Model:
-    """The `study`'s `fitted` outcome model, with what its `census` and `scores` say of it."""
+def final_model(
+    study: Study, census: Census, fitted: Fit, scores: Scores, latent: HiddenBias | None
+) -> Model:
+    """The `study`'s `fitted` outcome model, given its `census`, `scores` and any `latent` bias."""
     totals, design_effect = scores.totals, 1.0
     if (independent := totals.unclustered.solve()[1][1, 1]) > 0:
         clustered = totals.averages.adjusted[0, list(ESTIMANDS).index(study.estimand)]
@@ -65,7 +74,8 @@ def final_model(study: Study, census: Census, fitted: Fit, scores: Scores) -> Mo
         fitted.model, design_effect=np.array(design_effect), as_if_known=scores.scoring.flagged
     )
     test = _heterogeneity(scores)
-    return Model(study, study.sites, posterior, test.confirmed if test else None, unseen)
+    stored = LatentModel(posterior, latent.correction) if latent else posterior
+    return Model(study, study.sites, stored, test.confirmed if test else None, unseen)
 
 
 def findings(
@@ -76,7 +86,7 @@ def findings(
     peers: Peers,
     fitted: Fit,
     scores: Scores,
-    latent: LatentFindings | None = None,
+    latent: HiddenBias | None,
 ) -> Results:
     """The results of the run that gave this `model` and `manifest`.
 
@@ -86,11 +96,10 @@ def findings(
     study, sites, tables = model.study, model.sites, PatientTables(model.study, census)
     averages = Averages(study, scores, _overlapping(scores))
     overall, by_site = averages.overall(), averages.by_site()
-    if latent and latent.effect:
-        overall = with_latent_effect(overall, latent.effect)
-        by_site = [
-            with_latent_effect(e, latent.site_effects.get(at)) for at, e in enumerate(by_site)
-        ]
+    if latent:
+        overall = with_latent_effect(study, overall, latent.bias, latent.added)
+        lines = zip(by_site, latent.correction.bias, latent.site_added, strict=True)
+        by_site = [with_latent_effect(study, *line) for line in lines]
     covariates = covariate_facts(study, census, scores)
     curves, outcome_spreads = modifiers(model, census.roster, covariates)
     within = np.array([group.within[0] for group in peers.groups])
@@ -99,7 +108,7 @@ def findings(
         study=study,
         sites=tables.by_site(),
         total=tables.total(),
-        primary="causalrff" if latent and latent.effect else "doubly_robust",
+        primary="causalrff" if latent else "doubly_robust",
         effects=overall.effects,
         site_effects={site: each.effects for site, each in zip(sites, by_site, strict=True)},
         transfer=transfer(sites, peers.group_of, within, float(peers.between[0])),
@@ -126,15 +135,15 @@ def findings(
         e_value=e_value(overall.contrasts[study.estimand], outcome_sd),
         modifiers=curves,
         terms=list(model_terms(study, fitted)),
-        latent=latent.facts if latent else None,
-        convergence=[*convergence(tuning, fitted), *(latent.convergence if latent else [])],
+        latent=latent_facts(study, peers, latent) if latent else None,
+        convergence=[*convergence(tuning, fitted), *latent_convergence(latent)],
     )
     warnings = [
         *result_warnings(results, treatment_shares(covariates)),
         *outcome_revealed(results, outcome_spreads),
         *missing_warnings(results, scores),
         *data_warnings(study, scores, averages, covariates),
-        *(latent.warnings if latent else []),
+        *(latent_warnings(study, peers, latent) if latent else []),
     ]
     warnings.sort(key=lambda warning: WARNINGS.index(warning.code))
     return results.model_copy(update={"warnings": warnings, "absent": list(_absences(results))})

@@ -17,6 +17,8 @@ WARNINGS = (
     "not_converged",
     "units_differ",
     "no_proxies",
+    "not_a_proxy",
+    "weak_proxies",
     "outcomes_missing",
     "confounder_missing",
     "poor_overlap",
@@ -150,8 +152,9 @@ def _fit(results: Results) -> Iterator[Caution]:
     if results.study.confounding == "latent" and results.latent is None:
         yield Caution(
             code="no_proxies",
-            message="No covariate that varies is a proxy, so nothing can stand for a hidden "
-            "confounder. These are the estimates that assume that every confounder is measured.",
+            message="No three covariates that are declared as proxies share a common factor, so "
+            "nothing can stand for a hidden confounder. All are adjusted for directly, and these "
+            "are the estimates that assume that every confounder is measured.",
         )
     for stage in results.convergence or []:
         if stage.converged is False:

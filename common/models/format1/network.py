@@ -1,4 +1,4 @@
-"""The latent model's features and the layout of its weights.
+"""A format 1 latent model's features and the layout of its weights.
 
 With x the proxies, c the measured confounders and v = w − p_s, the model is
 
@@ -12,19 +12,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from causalrff.common.kernels.scaling import Column, Scaling, encode
+from causalrff.common.kernels.scaling import Scaling, encode, proxy_mask
 from causalrff.common.kernels.spectra import fourier_features
 from causalrff.common.models.heads import scaled_likelihood, treatment_likelihood
 from causalrff.common.records import Array, Record, expect, expect_shape
 from causalrff.common.study import limits
 from causalrff.common.study.plan import Study
 
+# Format 1 did not store these, so they can never change.
 FREQUENCIES = 32
 WAVE_AMPLITUDE = 0.3 / math.sqrt(FREQUENCIES)
-REFITS = 10  # resampled fits, whose spread gives the intervals
 
-# The decoder's outputs are the proxies, and then these.
-TREATMENT, BASELINE, EFFECT = -3, -2, -1
+# The decoder's outputs are the proxies, the treatment, and then these.
+BASELINE, EFFECT = -2, -1
 
 
 def expand(points: Array, frequencies: Array) -> Array:
@@ -37,10 +37,6 @@ def expand(points: Array, frequencies: Array) -> Array:
         fourier_features(points, frequencies), WAVE_AMPLITUDE, out=features[..., 1 + size :]
     )
     return features
-
-
-def proxy_mask(study: Study, columns: list[Column]) -> Array:
-    return np.array([study.covariates[column.covariate].role == "proxy" for column in columns])
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,10 +61,6 @@ class Observed:
     present: Array  # (rows, proxies + 2): 0 at a gap, else 1
     contrast: Array  # (rows,)
     normal: Array  # the targets that are normal; the others are Bernoulli
-
-    @property
-    def nbytes(self) -> int:
-        return sum(array.nbytes for array in vars(self).values())
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,16 +1,23 @@
-"""Outcomes under each arm in the latent model, averaged over what z may be."""
+"""Outcomes under each arm in a format 1 latent model, averaged over what z may be."""
 
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
-from causalrff.common.models.latent.elbo import decode, target_losses
-from causalrff.common.models.latent.network import BASELINE, Network, Observed, Weights, expand
-from causalrff.common.models.likelihoods import sigmoid
+from causalrff.common.models.format1.network import (
+    BASELINE,
+    EFFECT,
+    Network,
+    Observed,
+    Weights,
+    expand,
+)
+from causalrff.common.models.likelihoods import bernoulli_loss, sigmoid
 from causalrff.common.records import Array
 from causalrff.common.study.plan import Study
 
+# Format 1 did not store these, so they can never change.
 DRAWS = 16
 METROPOLIS_STEPS = 20
 
@@ -32,8 +39,8 @@ class Sampler:
         noise = np.concatenate([half, -half], axis=1).astype(np.float32)
         return cls(noise, -random.standard_exponential((steps, DRAWS, 1)))
 
-    def outputs(self, network: Network, weights: Weights, rows: Observed) -> tuple[Array, Array]:
-        """(draws, rows, outputs) of the decoder, and the (rows,) share of proposals accepted.
+    def outputs(self, network: Network, weights: Weights, rows: Observed) -> Array:
+        """(draws, rows, outputs) of the `network`'s decoder, with these `weights`, on some `rows`.
 
         The steps are independence Metropolis–Hastings: q proposes, and the target is p(z | row).
         """
@@ -41,13 +48,13 @@ class Sampler:
         prior_mean = rows.confounder_features @ weights.prior
 
         def propose(noise: Array) -> Array:
-            return decode(weights, rows, expand(mean + sd * noise, network.latent_frequencies))
+            return _decode(weights, rows, expand(mean + sd * noise, network.latent_frequencies))
 
         def log_ratio(noise: Array, outputs: Array) -> Array:
             prior_over_q = 0.5 * np.sum(noise**2 - (mean + sd * noise - prior_mean) ** 2, axis=-1)
-            return np.asarray(prior_over_q - target_losses(weights, rows, outputs)[0].sum(axis=-1))
+            return np.asarray(prior_over_q - _target_losses(weights, rows, outputs).sum(axis=-1))
 
-        current, accepted = propose(self.noise[0]), np.zeros(len(mean))
+        current = propose(self.noise[0])
         if len(self.thresholds):
             ratio = log_ratio(self.noise[0], current)
             for noise, threshold in zip(self.noise[1:], self.thresholds, strict=True):
@@ -55,8 +62,7 @@ class Sampler:
                 proposed_ratio = log_ratio(noise, proposed)
                 moves = threshold < proposed_ratio - ratio
                 current[moves], ratio[moves] = proposed[moves], proposed_ratio[moves]
-                accepted += moves.mean(axis=0) / len(self.thresholds)
-        return current, accepted
+        return current
 
 
 def arm_outcomes(study: Study, network: Network, outputs: Array, share: float) -> Array:
@@ -67,3 +73,20 @@ def arm_outcomes(study: Study, network: Network, outputs: Array, share: float) -
         return np.asarray(sigmoid(scores).mean(axis=1))
     scaling = network.scaling
     return np.asarray(scaling.outcome_mean + scaling.outcome_sd * scores.mean(axis=1))
+
+
+def _decode(weights: Weights, rows: Observed, features: Array) -> Array:
+    outputs: Array = features @ weights.decoder
+    if len(weights.direct):
+        outputs += rows.confounder_features @ weights.direct
+    return outputs
+
+
+def _target_losses(weights: Weights, rows: Observed, outputs: Array) -> Array:
+    """Minus each target's log likelihood."""
+    scores = outputs[..., :EFFECT].copy()
+    scores[..., -1] += rows.contrast * outputs[..., EFFECT]
+    residual = scores - rows.targets
+    normal = 0.5 * (residual * (residual * np.exp(-2 * weights.log_sd))) + weights.log_sd
+    losses = np.where(rows.normal, normal, bernoulli_loss(scores, rows.targets)[0])
+    return np.asarray(losses * rows.present)

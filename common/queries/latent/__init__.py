@@ -1,0 +1,1 @@
+"""What a latent study asks beyond a measured one."""
