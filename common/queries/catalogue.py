@@ -48,7 +48,8 @@ def own_figures(study: Study, rows: int) -> int:
     directions = short * len(nuisance_models(study, outcomes_missing=True))
     if rows < LEAST_ROWS_TO_LEND_ALONE:
         directions += rows // ROWS_PER_WEIGHT - short
-    latent = len(fields(LATENT_OWN_BIAS.reply)) * (study.confounding == "latent")
+    figures = sum(math.prod(shape) for each in replies for shape in each.values())
+    figures += len(fields(LATENT_OWN_BIAS.reply)) * (study.confounding == "latent")
     # A signature has a mean and a variance in each direction.
     return (
         2 * directions
