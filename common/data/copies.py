@@ -7,6 +7,7 @@ import polars as pl
 
 from causalrff.common.records import Array
 
+_BLOCK_ROWS = 2**15  # so that a row's columns are still in the processor's cache
 _LEAST_REPEATED = 10  # distinct rows
 _LEAST_MULTIPLIED = 30  # that so many all have an even count by chance is about 1 in 10⁹
 
@@ -17,17 +18,22 @@ def copied_rows(columns: Sequence[Array]) -> Array | None:
     Patients with few, coarse covariates often agree in every column. But then many more agree in
     all columns but one, and their number says how many exact matches chance would give.
     """
-    keys = sum((_hashed(column, at) for at, column in enumerate(columns)), np.uint64(0))
-    ordered = np.sort(keys)
+    every = np.zeros(len(columns[0]), dtype=np.uint64)
+    for start in range(0, len(every), _BLOCK_ROWS):
+        for at, column in enumerate(columns):
+            every[start : start + _BLOCK_ROWS] += _hashed(column[start : start + _BLOCK_ROWS], at)
+    ordered = np.sort(every)
     if (ordered[1:] == ordered[:-1]).sum() < _LEAST_REPEATED:
         return None
-    keys, first, which, counts = np.unique_all(keys)
+    first = pl.Series(every).arg_unique().to_numpy()
+    first = first[every[first].argsort()]
+    keys, counts = np.unique_counts(ordered)
     multiplied = len(counts) >= _LEAST_MULTIPLIED and np.gcd.reduce(counts) > 1
     if multiplied or (
         _beyond_chance(int((counts > 1).sum()), keys, first, columns)
         and _evenly_spread(counts, first, columns)
     ):
-        return first[which]
+        return np.asarray(first[np.searchsorted(keys, every)])
     return None
 
 

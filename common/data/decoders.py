@@ -17,12 +17,16 @@ from causalrff.common.study import limits
 
 # A decoded cell is a number, null if missing, or NaN if it cannot be read.
 UNREADABLE = math.nan
+_FEW = 4  # distinct cells, up to which comparing with each is quicker than hashing
 
 
 def _each_distinct(cells: pl.Series, read: Callable[[str], float | None]) -> pl.Series:
     cells = cells.cast(pl.String).fill_null("")
     readings = {cell: read(cell) for cell in cells.unique()}
-    return cells.replace_strict(readings, default=None, return_dtype=pl.Float64)
+    if len(readings) > _FEW:
+        return cells.replace_strict(readings, default=None, return_dtype=pl.Float64)
+    index = sum(at * (cells == cell).cast(pl.UInt8) for at, cell in enumerate(readings))
+    return pl.Series(list(readings.values()), dtype=pl.Float64).gather(index)
 
 
 class LabelDecoder:

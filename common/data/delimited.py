@@ -14,6 +14,7 @@ from pathlib import Path
 from statistics import mode
 from typing import BinaryIO, TextIO, cast
 
+import numpy as np
 import polars as pl
 
 from causalrff.common.data.faults import Fault
@@ -21,10 +22,11 @@ from causalrff.common.data.header import SAMPLE_ROWS, Header, find_header
 from causalrff.common.data.table import LINE, Table
 from causalrff.common.errors import InputError
 from causalrff.common.names import counted, tidy
+from causalrff.common.records import Array
 from causalrff.common.study import limits
 
-_BLOCK = 2**24  # characters
-_UNQUOTED = "\x1f"  # stands between cells once their quotes are gone
+_BLOCK = 2**22  # characters
+_UNQUOTED = "\x1f\x1e"  # end a cell and a record, once the quotes are gone
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "gb18030"]
 _ENCODINGS += [f"cp{page}" for page in (*range(1250, 1259), 874, 932, 949, 950)]
 # Below this, chardet has recognised no pair of letters, and takes the é of "café" for Thai.
@@ -140,10 +142,10 @@ def _has_row_names(header: Header, body: list[list[str]]) -> bool:
 
 @dataclass(frozen=True)
 class _Records:
-    """polars splits the cells, once the csv module has taken off any quotes.
+    """`polars.read_csv` reads the cells, once they are counted and their quotes are gone.
 
-    `polars.read_csv` cannot do both: it fills short rows without a word, names no line, and
-    refuses a file for one height of 5'11".
+    By itself it fills short rows without a word, names no line, and refuses a file for one height
+    of 5'11".
     """
 
     path: Path
@@ -158,44 +160,59 @@ class _Records:
             rest = _lines(self.path, text)
             done = sum(1 for _ in islice(rest, self.header.lines[-1]))
             while block := text.read(_BLOCK) + next(rest, ""):
-                if '"' in block:
-                    records, done = self._unquote(block, rest, done)
+                block, marks = block.removesuffix("\n") + "\n", self.separator + "\n"
+                # Quotes around cells that hold no mark, as R writes them, can simply go.
+                simple = rf'^(("[^"{marks}]*"|[^"{marks}]*)[{marks}])*$'
+                if '"' not in block or pl.Series([block]).str.contains(simple).item():
+                    count = np.count_nonzero(np.frombuffer(block.encode(), np.uint8) == ord("\n"))
+                    lines, done = np.arange(count) + done + 1, done + int(count)
+                    yield self._split(block.replace('"', ""), marks, lines, positions)
                 else:
-                    lines = pl.Series("record", [block.removesuffix("\n")]).str.split("\n")[0]
-                    records = lines.to_frame("record").with_row_index(LINE, done + 1)
-                    done += records.height
-                yield self._split(records, _UNQUOTED if '"' in block else self.separator, positions)
+                    block, lines, done = self._unquote(block, rest, done)
+                    yield self._split(block, _UNQUOTED, lines, positions)
 
-    def _unquote(self, block: str, rest: Iterator[str], done: int) -> tuple[pl.DataFrame, int]:
-        """The block's records, of which the last may run on into `rest`, and the lines read."""
-        block = re.sub(f'" +(?=[{self.separator}\n]|$)', '"', block.replace(_UNQUOTED, " "))
+    def _unquote(self, block: str, rest: Iterator[str], done: int) -> tuple[str, Array, int]:
+        """The records (the last may run on into `rest`), their lines, and the lines read."""
+        block = re.sub(f'" +(?=[{self.separator}\n]|$)', '"', block)
         lines = [line + "\n" for line in block.removesuffix("\n").split("\n")]
         # Strict, or a stray quote would swallow the patients up to the next one.
-        reader = csv.reader(
-            chain(lines, rest), delimiter=self.separator, skipinitialspace=True, strict=True
+        clean = (
+            n.replace(_UNQUOTED[0], " ").replace(_UNQUOTED[1], " ") for n in chain(lines, rest)
         )
+        reader = csv.reader(clean, delimiter=self.separator, skipinitialspace=True, strict=True)
         starts, records = [], []
         try:
             while reader.line_num < len(lines):
                 starts.append(done + reader.line_num + 1)
-                records.append(_UNQUOTED.join(next(reader)))
+                records.append(_UNQUOTED[0].join(next(reader)) + _UNQUOTED[1])
         except csv.Error:
             raise InputError(
                 f'{self.path}, line {starts[-1]}: a quote (") opens a cell and does not close it '
                 'at its end. Remove it, or quote the whole cell and double ("") the quotes inside.'
             ) from None
-        frame = pl.DataFrame({LINE: pl.Series(starts, dtype=pl.UInt32), "record": records})
-        return frame, done + reader.line_num
+        return "".join(records), np.array(starts), done + reader.line_num
 
-    def _split(self, rows: pl.DataFrame, mark: str, positions: Sequence[int]) -> pl.DataFrame:
-        record, width = pl.col("record"), len(self.header.names)
-        rows = rows.filter(record.str.contains(rf"[^\s\x00\x1a{mark}]"))
-        count = rows["record"].str.count_matches(mark, literal=True) + 1
-        fits = count == width
-        if self.usual_width != width:
-            filled = rows["record"].str.strip_chars_end(mark + " ").str.count_matches(f"[{mark}]")
-            fits |= (count == self.usual_width) & (filled < width)
-        self.ragged.add(~fits, rows[LINE], count)
-        cells = record.str.split_exact(mark, max(positions, default=0))
-        rows = rows.filter(fits).select(LINE, cells)
-        return rows.select(LINE, *(record.struct[at].alias(str(at)) for at in positions))
+    def _split(self, block: str, marks: str, lines: Array, wanted: Sequence[int]) -> pl.DataFrame:
+        (mark, end), width = tuple(marks), len(self.header.names)
+        names = [str(at) for at in range(max(width, self.usual_width))]
+        data = (mark.join(names) + end + block).encode()
+        codes = np.frombuffer(data, np.uint8)
+        ends, is_mark = np.flatnonzero(codes == ord(end)), codes == ord(mark)
+        filled = np.logical_or.reduceat((codes > ord(" ")) & ~is_mark, ends[:-1] + 1)
+        count = np.add.reduceat(is_mark.view(np.uint8), ends[:-1] + 1, dtype=np.uint32) + 1
+        cells = pl.read_csv(
+            data,
+            columns=[*map(str, wanted), *names[width:]],
+            separator=mark,
+            eol_char=end,
+            quote_char=None,
+            infer_schema=False,
+            empty_string_is_null=False,
+            truncate_ragged_lines=True,
+        )
+        fits = np.isin(count, [width, self.usual_width])
+        for name in names[width:]:  # after a trailing separator, there must be nothing
+            fits &= (cells.drop_in_place(name).str.strip_chars() == "").to_numpy()
+        numbers = pl.Series(LINE, lines, dtype=pl.UInt32)
+        self.ragged.add(pl.Series(filled & ~fits), numbers, pl.Series(count))
+        return cells.with_columns(numbers).filter(filled & fits)

@@ -65,7 +65,7 @@ class MarkEvidence:
                 if text.filter(numbers.is_null()).str.contains(grouped).any():
                     self.thousands.add(mark)
                 yield mark, doubtful
-        if not self.decimals:
+        if not self.decimals and self.whole < 10:
             self.whole = abs(numbers.filter(whole).to_numpy()).max(initial=self.whole)
 
     def settles(self, mark: str, file_decimals: set[str]) -> bool:

@@ -23,8 +23,8 @@ from causalrff.common.data.identities import ClusterDecoder, Identities
 from causalrff.common.data.opening import open_table
 from causalrff.common.data.rows import KEPT, CohortBuilder, Rows, append_rows
 from causalrff.common.data.screening import site_faults
-from causalrff.common.data.table import LINE
-from causalrff.common.names import did_you_mean, fold, listed, tidy
+from causalrff.common.data.table import LINE, UNCALCULATED
+from causalrff.common.names import did_you_mean, fold, listed, quoted, tidy
 from causalrff.common.records import Array
 from causalrff.common.study.cohort import Cohort
 from causalrff.common.study.plan import Study
@@ -64,6 +64,12 @@ class Reader:
             for field in self.fields
             if field.role not in (Role.ID, Role.CLUSTER)
         ]
+        mend = "Open the workbook in a spreadsheet, recalculate it (Ctrl+Alt+F9), and save it."
+        self._formulas = {
+            at: Fault(f"column {quoted(self.table.header[at])}", "a formula with no result", mend)
+            for at in self.positions.values()
+            if self.table.has_formulas
+        }
         self._clusters = [ClusterDecoder(f) for f in self.fields if f.role is Role.CLUSTER]
         self._identities = [Identities(field) for field in self.fields if field.role is Role.ID]
 
@@ -163,7 +169,7 @@ class Reader:
         return pl.Series(dtype=pl.String).extend_constant(None, batch.height)
 
     def _decode(self, batch: pl.DataFrame, sites: Array) -> Rows:
-        lines = batch[LINE]
+        lines, batch = batch[LINE], self._without_formulas(batch)
         reasons = np.full(batch.height, KEPT)
         # An ineligible row's other cells are no concern of the study's.
         checked = pl.Series(reasons == KEPT)
@@ -192,7 +198,16 @@ class Reader:
         treatment, outcome = found[Role.TREATMENT], found[Role.OUTCOME]
         return Rows(covariates, treatment, outcome, reasons, sites, lines.to_numpy(), clusters)
 
+    def _without_formulas(self, batch: pl.DataFrame) -> pl.DataFrame:
+        for at, fault in self._formulas.items():
+            cells = batch[str(at)]
+            if (found := cells.eq_missing(UNCALCULATED)).any():
+                fault.add(found, batch[LINE], cells)
+                batch = batch.with_columns(cells.set(found, None))
+        return batch
+
     def _cell_faults(self) -> Iterator[Fault]:
+        yield from self._formulas.values()
         numeric = [decoder for decoder in self._decoders if isinstance(decoder, NumberDecoder)]
         decimals = {mark for decoder in numeric for mark in decoder.evidence.decimals}
         for decoder in self._decoders:

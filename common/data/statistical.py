@@ -24,12 +24,14 @@ def open_statistical(path: Path, kind: str, encoding: str | None) -> Table:
     read = partial(getattr(pyreadstat, f"read_{kind}"), path, encoding=encoding)
     with _faults(path):
         _, about = read(metadataonly=True, output_format="dict")
-    header, labels = about.column_names, about.variable_value_labels
-    if catalog := sas_catalog(path):
+    header, labels = [name or "" for name in about.column_names], about.variable_value_labels
+    if about.variable_to_label and (catalog := sas_catalog(path)):
         with _faults(catalog):
             _, formats = pyreadstat.read_sas7bcat(catalog, encoding, output_format="dict")
-        known = formats.value_labels
-        labels = {name: known[f] for name, f in about.variable_to_label.items() if f in known}
+        # A column's format may end in a width, as in SEX8., and a format's own name never does.
+        known = {f.upper().rstrip("."): codes for f, codes in formats.value_labels.items()}
+        used = {n: f.upper().rstrip("0123456789.") for n, f in about.variable_to_label.items()}
+        labels = {name: known[f] for name, f in used.items() if f in known}
     # Stata's default type, whose 0.1 would otherwise be 0.10000000149.
     single = {n: pl.Float32 for n, t in about.readstat_variable_types.items() if t == "float"}
 

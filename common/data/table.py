@@ -14,6 +14,7 @@ from causalrff.common.study import limits
 
 LINE = "line"
 EMPTY = "empty"
+UNCALCULATED = "=(never calculated)"  # what stands in a workbook's cell that has no result
 _ENCODING_MEND = (
     'save it as UTF-8, or name its encoding at the top of the mapping (encoding = "cp1250").'
 )
@@ -37,6 +38,7 @@ class Table:
     numbers_checked: bool = False  # part of a table whose decimal marks were found unambiguous
     header_in_doubt: bool = False  # a row above it could be the header, and it a patient's row
     subheadings: tuple[int, ...] = ()  # the lines of a second header, or of a row of units
+    has_formulas: bool = False  # so that a cell may be UNCALCULATED
     # By a column's name, what the source itself says that its codes stand for.
     value_labels: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
 

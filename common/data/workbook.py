@@ -13,7 +13,7 @@ from python_calamine import CalamineWorkbook
 
 from causalrff.common.data.header import SAMPLE_ROWS, find_header
 from causalrff.common.data.numbers import cells_as_text
-from causalrff.common.data.table import LINE, Table
+from causalrff.common.data.table import LINE, UNCALCULATED, Table
 from causalrff.common.errors import InputError
 from causalrff.common.names import did_you_mean, fold, listed, quoted
 from causalrff.common.study import limits
@@ -71,7 +71,14 @@ def open_workbook(path: Path, columns: Collection[str], sheet: str | None, zippe
 
     title = f"{path}, sheet {quoted(name)}" if len(book.sheet_names) > 1 else str(path)
     doubt, below = header.in_doubt, header.lines[1:]
-    return Table(title, header.names[:width], batches, header_in_doubt=doubt, subheadings=below)
+    return Table(
+        title,
+        header.names[:width],
+        batches,
+        header_in_doubt=doubt,
+        subheadings=below,
+        has_formulas=zipped,
+    )
 
 
 def _prepared(path: Path) -> tuple[bytes, list[int]]:
@@ -89,7 +96,7 @@ def _prepared(path: Path) -> tuple[bytes, list[int]]:
         if not stale and (zero or (result and b't="str"' in attributes)):
             return cell[0]
         place = b"".join(re.findall(rb' r="\w+"', attributes))
-        return b'<c%s t="str"><v>a formula that was never calculated</v></c>' % place
+        return b'<c%s t="str"><v>%s</v></c>' % (place, UNCALCULATED.encode())
 
     sheets = {
         name: _DOUBTFUL_FORMULA.sub(formula, re.sub(rb' t="e"(?=[^<>]*>\s*<)', b' t="str"', part))

@@ -90,7 +90,7 @@ def test_a_workbooks_failed_cells_are_not_missing_values(tmp_path):
     rows = [["Y", 1, "#N/A", dose, 1, 3] for dose in ("#DIV/0!", "=1+1", date(2024, 5, 1))]
     with pytest.raises(InputError) as caught:
         read_cohort(write_workbook(tmp_path / "data.xlsx", patients=[ROWS[0], *rows]), study())
-    for phrase in ("1 fault", 'row 2: "#DIV/0!"', 'row 3: "a formula', 'row 4: "2024-05-01'):
+    for phrase in ("2 faults", 'row 2: "#DIV/0!"', 'row 3: "=(never', 'row 4: "2024-05-01'):
         assert phrase in str(caught.value)
 
 

@@ -213,7 +213,9 @@ def with_dose_cell(folder, cell, calculation=b""):
     ],
 )
 def test_a_formula_that_was_never_calculated_is_refused(tmp_path, cell, calculation):
-    with pytest.raises(InputError, match='row 2: "a formula that was never calculated"'):
+    with pytest.raises(
+        InputError, match=r"(?s)1 fault.*a formula with no result.*row 2.*recalculate"
+    ):
         read_cohort(with_dose_cell(tmp_path, cell, calculation), study())
 
 

@@ -4,6 +4,7 @@ import gzip
 import struct
 import sys
 from decimal import Decimal
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -170,6 +171,20 @@ def test_value_labels_name_sites_and_reach_their_processes(tmp_path, coded):
     assert sources.names == ("North", "South")
     for name, (path, _) in sources.files(tmp_path / "sites", study()).items():
         assert_same(read_cohort(path, study()), sources.cohorts(study())[name])
+
+
+def test_sas_labels_come_from_the_catalog_beside_the_table(tmp_path, monkeypatch):
+    path, plan = tmp_path / "coded.sas7bdat", study(covariates={"dose": {"type": "continuous"}})
+    pyreadstat.write_sas7bdat(CODED, path, variable_format={"drug": "ARM"})
+    with pytest.raises(InputError, match="a third treatment value"):
+        read_cohort(path, plan)
+    write(tmp_path, "no catalog", "formats.sas7bcat")
+    with pytest.raises(InputError, match=r"formats\.sas7bcat cannot be read"):
+        read_cohort(path, plan)
+    # Only SAS itself can write a catalog.
+    catalog = SimpleNamespace(value_labels={"ARM": {1.0: "N", 2.0: "Y"}})
+    monkeypatch.setattr(pyreadstat, "read_sas7bcat", lambda *_, **__: ({}, catalog))
+    assert read_cohort(path, plan).treatment.tolist() == [0, 1, 1]
 
 
 def test_statas_single_precision_is_read_as_its_digits(tmp_path):
