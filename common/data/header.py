@@ -11,6 +11,7 @@ from causalrff.common.names import fold
 SEARCH_ROWS = 100
 SAMPLE_ROWS = 2 * SEARCH_ROWS  # so that some patients follow the header
 _MOST_SUBHEADINGS = 3  # Qualtrics writes two
+_LEAST_PATIENTS = 10  # among fewer, any column may have just two values
 
 
 class Header(NamedTuple):
@@ -46,13 +47,16 @@ def find_header(rows: Mapping[int, Sequence[str]], columns: Collection[str]) -> 
 def _starts_with_subheading(rows: Sequence[Sequence[str]]) -> bool:
     """Whether the first row holds questions or units, and cannot be a patient's.
 
-    It has words above two columns of numbers, no number, and no label that a patient has.
+    It has no number, and no label that a patient has. It has words above two columns of numbers,
+    or above one if the table has a column of two labels, such as the arm, of which it has neither.
     """
-    words = 0
+    words, two_labels = 0, False
     for column in zip_longest(*rows, fillvalue=""):
-        if not is_missing_word(column[0]):
-            first, *others = (fold(cell) for cell in column if not is_missing_word(cell))
+        others = [fold(cell) for cell in column[1:] if not is_missing_word(cell)]
+        patients = others[_MOST_SUBHEADINGS:]
+        two_labels |= len(patients) >= _LEAST_PATIENTS and len(set(patients)) == 2
+        if not is_missing_word(first := fold(column[0])):
             if parse_number(first) is not None or first in others:
                 return False
             words += 2 * sum(parse_number(cell) is not None for cell in others) > len(others)
-    return words >= 2
+    return words >= (1 if two_labels else 2)

@@ -64,7 +64,7 @@ class Reader:
             for field in self.fields
             if field.role not in (Role.ID, Role.CLUSTER)
         ]
-        mend = "Open the workbook in a spreadsheet, recalculate it (Ctrl+Alt+F9), and save it."
+        mend = "Open it in a spreadsheet, recalculate it (Ctrl+Alt+F9), and save it as xlsx."
         self._formulas = {
             at: Fault(f"column {quoted(self.table.header[at])}", "a formula with no result", mend)
             for at in self.positions.values()

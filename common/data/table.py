@@ -123,6 +123,10 @@ def plain(column: pl.Series) -> pl.Series:
     if isinstance(kind, pl.Datetime) and (kind.time_zone or "").startswith(("+", "-")):
         # polars cannot print a time whose zone is an offset.
         column = column.to_physical().cast(pl.Datetime(kind.time_unit, "UTC"))
+    if kind in (pl.Date, pl.Datetime):
+        # Nor a day beyond its calendar, which is how some databases store infinity.
+        beyond = column.dt.year().is_null() & column.is_not_null()
+        return column.set(beyond, None).cast(pl.String).set(beyond, "infinity")
     try:
         return column.cast(pl.String)
     except pl.exceptions.PolarsError:

@@ -2,6 +2,7 @@
 
 import io
 import re
+import struct
 import zipfile
 from collections.abc import Collection, Iterator, Sequence
 from itertools import chain, count, product
@@ -25,14 +26,17 @@ _PLACELESS_CELL = re.compile(rb'<(?:\w+:)?c(?![^<>]* r=")[ >]')
 # A formula with no result, or with the 0 that some libraries write in place of one.
 _DOUBTFUL_FORMULA = re.compile(
     rb"<((?:\w+:)?)c\b([^<>]*)>\s*<\1f[^<>]*(?:/>|>[^<]*</\1f>)\s*"
-    rb"(<\1v ?/>|<\1v>(0?)</\1v>)?\s*</\1c>"
+    rb"(<\1v ?/>|<\1v>(0|0\.0|)</\1v>)?\s*</\1c>"
 )
+# In an xls file, a FORMULA record whose result is blank. Nothing there says if it was calculated.
+_BLANK_FORMULA = re.compile(rb"(?s)(\x06\0.{8})\x03\0{5}\xff\xff")
+_NO_RESULT = -1.5e300  # takes the blank's eight bytes, since text would not fit
 
 
 def open_workbook(path: Path, columns: Collection[str], sheet: str | None, zipped: bool) -> Table:
     """The sheet of `path` that has `columns`, or else `sheet`. An xlsx is `zipped`, an xls not."""
     try:
-        contents, lines = _prepared(path) if zipped else (path.read_bytes(), [])
+        contents, lines = _prepared(path) if zipped else (_prepared_xls(path), [])
         book = CalamineWorkbook.from_filelike(io.BytesIO(contents))
         names = [name for name in book.sheet_names if sheet is None or fold(name) == fold(sheet)]
         sheets = {n: book.get_sheet_by_name(n).to_python(skip_empty_area=False) for n in names}
@@ -67,18 +71,17 @@ def open_workbook(path: Path, columns: Collection[str], sheet: str | None, zippe
 
     def batches(positions: Sequence[int]) -> Iterator[pl.DataFrame]:
         cells = {str(at): cells_as_text([row[at] for row in body.values()]) for at in positions}
+        cells = {at: column.replace(str(_NO_RESULT), UNCALCULATED) for at, column in cells.items()}
         yield pl.DataFrame({LINE: pl.Series(list(body), dtype=pl.UInt32), **cells})
 
     title = f"{path}, sheet {quoted(name)}" if len(book.sheet_names) > 1 else str(path)
     doubt, below = header.in_doubt, header.lines[1:]
-    return Table(
-        title,
-        header.names[:width],
-        batches,
-        header_in_doubt=doubt,
-        subheadings=below,
-        has_formulas=zipped,
-    )
+    found = header.names[:width]
+    return Table(title, found, batches, header_in_doubt=doubt, subheadings=below, has_formulas=True)
+
+
+def _prepared_xls(path: Path) -> bytes:
+    return _BLANK_FORMULA.sub(lambda f: f[1] + struct.pack("<d", _NO_RESULT), path.read_bytes())
 
 
 def _prepared(path: Path) -> tuple[bytes, list[int]]:

@@ -142,6 +142,25 @@ def test_a_second_header_is_passed_over_in_a_sheet_too_and_the_steward_is_told(t
     assert reader.table.notes() == ["Row 2 was read as part of the header, and not as a patient."]
 
 
+@pytest.mark.parametrize("second", [",,mg\n", "Which drug?,Died?,Dose?\n{QID1},{QID2},{QID3}\n"])
+def test_a_second_header_above_a_single_column_of_numbers(tmp_path, second):
+    rows = "".join(f"{'YN'[n % 2]},{'yes' if n % 3 else 'no'},{n}\n" for n in range(20))
+    plan = {"covariates": {"dose": {"type": "continuous"}}}
+    cohort = read(tmp_path, "drug,died,dose\n" + second + rows, **plan)
+    assert (cohort.covariates[:, 0].tolist(), sum(cohort.excluded)) == (list(range(20)), 0)
+    assert 'line 2: "<5"' in refusal(tmp_path, "drug,died,dose\nY,no,<5\n" + rows, **plan)
+
+
+def test_a_date_beyond_the_calendar_stops_no_draft_and_no_prediction(tmp_path):
+    days = pl.Series([0, 2**31 - 1]).cast(pl.Date)
+    times = pl.Series([0, 2**63 - 1]).cast(pl.Datetime("us", "UTC"))
+    frame = pl.DataFrame({"drug": ["Y", "N"], "died": [1, 0], "day": days, "at": times})
+    frame.write_parquet(path := tmp_path / "data.parquet")
+    assert "\nday = " in draft_study(path, "drug", "died")
+    write_beside(open_table(path, ["drug"]), {}, tmp_path / "out.csv")
+    assert pl.read_csv(tmp_path / "out.csv")["day"].to_list() == ["1970-01-01", "infinity"]
+
+
 def test_a_first_patient_is_never_taken_for_a_header(tmp_path):
     text = HEADER + "Y,,unknown,unknown,,\n" + CLEAN.removeprefix(HEADER)
     assert 'line 2: "unknown"' in refusal(tmp_path, text)
@@ -205,6 +224,7 @@ def with_dose_cell(folder, cell, calculation=b""):
         (b'<c r="D2"><f>C2-24</f><v>0</v></c>', b'fullCalcOnLoad="1"'),
         (b'<c r="D2" t="str"><f>C2-24</f><v></v></c>', b'fullCalcOnLoad="true"'),
         (b'<c r="D2"><f>C2-24</f><v>0</v></c>', b'calcCompleted="0"'),
+        (b'<c r="D2" t="n"><f>C2-24</f><v>0.0</v></c>', b'fullCalcOnLoad="true"'),
         (b'<c r="D2"><f>C2-24</f><v/></c>', b""),
         (b'<c r="D2" s="0" t="n"><f>C2-24</f></c>', b""),
         (b'<c t="str" r="D2"><f>C2-24</f></c>', b""),

@@ -112,6 +112,15 @@ def test_a_damaged_file_is_refused_without_its_bytes(tmp_path, kind):
     assert "\\x" not in str(caught.value)
 
 
+def test_a_formula_without_a_result_in_an_old_workbook_is_no_gap(tmp_path):
+    rows = [["drug", "died", "age", "dose"], ["Y", 1, 70, xlwt.Formula("C2*2")], ["N", 0, 9, None]]
+    write_xls(rows, path := tmp_path / "old.xls")
+    age, dose = (study(covariates={name: {"type": "continuous"}}) for name in ("age", "dose"))
+    assert read_cohort(path, age).covariates.tolist() == [[70], [9]]
+    with pytest.raises(InputError, match=r"a formula with no result in 1 row\s+row 2"):
+        read_cohort(path, dose)
+
+
 def test_a_gzipped_file_is_within_the_limit_once_unpacked(tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "MAX_FILE_BYTES", 1000)
     assert_same(read(tmp_path, gzip.compress(CLEAN.encode())), read(tmp_path, CLEAN))
