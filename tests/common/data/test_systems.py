@@ -4,6 +4,7 @@ import gzip
 import struct
 import sys
 from decimal import Decimal
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -111,6 +112,15 @@ def test_a_damaged_file_is_refused_without_its_bytes(tmp_path, kind):
     assert "\\x" not in str(caught.value)
 
 
+def test_a_formula_without_a_result_in_an_old_workbook_is_no_gap(tmp_path):
+    rows = [["drug", "died", "age", "dose"], ["Y", 1, 70, xlwt.Formula("C2*2")], ["N", 0, 9, None]]
+    write_xls(rows, path := tmp_path / "old.xls")
+    age, dose = (study(covariates={name: {"type": "continuous"}}) for name in ("age", "dose"))
+    assert read_cohort(path, age).covariates.tolist() == [[70], [9]]
+    with pytest.raises(InputError, match=r"a formula with no result in 1 row\s+row 2"):
+        read_cohort(path, dose)
+
+
 def test_a_gzipped_file_is_within_the_limit_once_unpacked(tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "MAX_FILE_BYTES", 1000)
     assert_same(read(tmp_path, gzip.compress(CLEAN.encode())), read(tmp_path, CLEAN))
@@ -170,6 +180,20 @@ def test_value_labels_name_sites_and_reach_their_processes(tmp_path, coded):
     assert sources.names == ("North", "South")
     for name, (path, _) in sources.files(tmp_path / "sites", study()).items():
         assert_same(read_cohort(path, study()), sources.cohorts(study())[name])
+
+
+def test_sas_labels_come_from_the_catalog_beside_the_table(tmp_path, monkeypatch):
+    path, plan = tmp_path / "coded.sas7bdat", study(covariates={"dose": {"type": "continuous"}})
+    pyreadstat.write_sas7bdat(CODED, path, variable_format={"drug": "ARM"})
+    with pytest.raises(InputError, match="a third treatment value"):
+        read_cohort(path, plan)
+    write(tmp_path, "no catalog", "formats.sas7bcat")
+    with pytest.raises(InputError, match=r"formats\.sas7bcat cannot be read"):
+        read_cohort(path, plan)
+    # Only SAS itself can write a catalog.
+    catalog = SimpleNamespace(value_labels={"ARM": {1.0: "N", 2.0: "Y"}})
+    monkeypatch.setattr(pyreadstat, "read_sas7bcat", lambda *_, **__: ({}, catalog))
+    assert read_cohort(path, plan).treatment.tolist() == [0, 1, 1]
 
 
 def test_statas_single_precision_is_read_as_its_digits(tmp_path):
