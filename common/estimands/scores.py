@@ -5,7 +5,7 @@ An arm's mean θ solves Σ(ψ_b − θ·ψ_a) = 0. To add an estimand, subclass 
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -36,6 +36,15 @@ class Nuisances:
     def seen(self) -> Array:
         """(rows, arms): the arm in which each row's outcome was seen, if it was."""
         return np.asarray(self.in_arm & ~np.isnan(self.outcome)[:, None])
+
+
+@dataclass(frozen=True)
+class ModelErrors:
+    """How far the models may be off for each row, in its own arm: (rows,) posterior SDs."""
+
+    expected: Array
+    propensity: Array  # of its logit
+    recorded: Array  # of its logit
 
 
 def largest_weights(shares: Array) -> Array:
@@ -87,6 +96,31 @@ class Estimand(ABC):
         return RowScores(
             np.broadcast_to(weight, expected.shape), weight * expected + inverse * residuals
         )
+
+    def bias_bounds(self, patients: Nuisances, errors: ModelErrors) -> Array:
+        """(rows, arms): the most bias that the `patients`' values have, given the models' `errors`.
+
+        A doubly robust score is off by the outcome model's error times the relative error of its
+        weight. Confounding aligns the two, so they do not average out, and small studies show it.
+        """
+        step = (
+            1e-4
+            * errors.propensity[:, None]
+            * (
+                patients.in_arm
+                - patients.propensity[np.arange(len(patients.arm)), patients.arm, None]
+            )
+        )
+        moved = replace(patients, propensity=patients.propensity * (1 + step))
+        before, after = (
+            np.log(self.tilt(each)[:, None] + 1e-300) - np.log(each.propensity + 1e-300)
+            for each in (patients, moved)
+        )
+        relative = np.hypot(
+            (after - before) / 1e-4, (1 - patients.recorded) * errors.recorded[:, None]
+        )
+        inverse, _ = self.inverse_weights(patients, patients.propensity * patients.recorded)
+        return np.asarray(patients.seen * inverse * relative * errors.expected[:, None])
 
 
 class Everybody(Estimand):

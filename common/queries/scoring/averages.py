@@ -24,6 +24,7 @@ class AverageSums(Record):
 
     crude: ScoreMoments  # (classes,), with products about zero
     adjusted: ScoreMoments  # (classes, estimands), with products about each site's mean
+    bias: Array  # (classes, estimands, arms): summed `bias_bounds`
     model: Array  # (classes, arms): the plan's summed weights, then each other arm's model effect
     squares: Array  # (classes,): of the outcomes
     rows: Array  # (classes, sets, arms)
@@ -37,6 +38,7 @@ class AverageSums(Record):
         return nested_shapes(
             crude=ScoreMoments.shapes(arms, classes),
             adjusted=ScoreMoments.shapes(arms, classes, len(ESTIMANDS)),
+            bias=(classes, len(ESTIMANDS), arms),
             model=(classes, arms),
             squares=(classes,),
             rows=(classes, 2, arms),
@@ -76,6 +78,9 @@ def average_sums(site: ScoredSite, classes: Array, count: int, compared: bool) -
         plain, adjusted = chunk.plain, chunk.adjusted
         scores = [crude_scores(plain), *(each.scores(adjusted) for each in ESTIMANDS.values())]
         columns = np.stack([each.columns for each in scores], axis=1)
+        bias = np.stack(
+            [each.bias_bounds(adjusted, chunk.errors) for each in ESTIMANDS.values()], 1
+        )
         effects = chunk.fitted - chunk.fitted[:, :1]
         effects[:, 0] = 1
         effects *= ESTIMANDS[study.estimand].weight(plain)[:, None]
@@ -88,6 +93,7 @@ def average_sums(site: ScoredSite, classes: Array, count: int, compared: bool) -
                 (
                     units.sum(axis=1),
                     triangle(units.swapaxes(1, 2) @ units),
+                    bias[inside].sum(axis=0),
                     effects[inside].sum(axis=0),
                     np.nansum(plain.outcome[inside] ** 2),
                     plain.in_arm[inside].sum(axis=0),
@@ -97,7 +103,7 @@ def average_sums(site: ScoredSite, classes: Array, count: int, compared: bool) -
             )
         return tuple(map(np.array, zip(*found, strict=True)))
 
-    sums, products, model, squares, rows, units, events = site.rows.total(work)
+    sums, products, bias, model, squares, rows, units, events = site.rows.total(work)
     events = np.minimum(blurred(events, site.layout.roster.reporting_min_cell), LEAST_EVENTS)
     sets = np.array([[1.0], [compared]])
     return AverageSums(
@@ -105,6 +111,7 @@ def average_sums(site: ScoredSite, classes: Array, count: int, compared: bool) -
         adjusted=ScoreMoments(sums[:, 1:] * compared, products[:, 1:] * compared).centred(
             site.units
         ),
+        bias=bias * compared,
         model=model,
         squares=squares,
         rows=rows[:, None] * sets,

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from causalrff.common.estimands.scores import Nuisances, largest_weights
+from causalrff.common.estimands.scores import ModelErrors, Nuisances, largest_weights
 from causalrff.common.models.nuisance import OUTCOME, PROPENSITY, RECORDED
 from causalrff.common.privacy.cells import is_small
 from causalrff.common.queries.home import FinalFit
@@ -29,6 +29,7 @@ class ScoredChunk:
     complete: Array  # (rows,): those that have all the flagged covariates
     fitted: Array  # (rows, arms): the mean outcomes by the model of all the rows
     departures: Array  # (rows, arms): held-out means, whose average stays as each row is left out
+    errors: ModelErrors
 
 
 class ScoredSite:
@@ -107,7 +108,21 @@ class ScoredSite:
                 expected=self._means(held_out),
                 recorded=recorded * self._completeness.probability(found.values)[:, None],
             )
-        return ScoredChunk(found.at, plain, adjusted, complete, self._means(fitted), departures)
+        errors = self._errors(index, held_out[plain.in_arm])
+        return ScoredChunk(
+            found.at, plain, adjusted, complete, self._means(fitted), departures, errors
+        )
+
+    def _errors(self, index: int, predictions: Array) -> ModelErrors:
+        def of_logit(name: str) -> Array:
+            model = self._models.get(name)
+            return (
+                model.errors(index) / model.likelihood.sd if model else np.zeros(len(predictions))
+            )
+
+        step = self._models[OUTCOME].errors(index) / 2
+        expected = self._means(predictions + step) - self._means(predictions - step)
+        return ModelErrors(expected, of_logit(PROPENSITY), of_logit(RECORDED))
 
     def _means(self, predictions: Array) -> Array:
         origin, unit = outcome_units(self.layout)

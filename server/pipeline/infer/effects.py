@@ -145,7 +145,15 @@ class Averages:
 
     def _adjusted(self, sums: AverageSums, estimand: str) -> ArmMeans:
         counts = sums.rows[COMPARED], sums.units[COMPARED], sums.events[COMPARED]
-        return self.arm_means(sums.adjusted[list(ESTIMANDS).index(estimand)], *counts)
+        at = list(ESTIMANDS).index(estimand)
+        found, weights = (
+            self.arm_means(sums.adjusted[at], *counts),
+            np.split(sums.adjusted.sums[at], 2)[0],
+        )
+        # Confounding that is left pushes the reference arm's mean one way, and the others' the other.
+        bias = self._unit * sums.bias[at] / np.where(weights > 0, weights, 1)
+        bias[0] *= -1
+        return replace(found, covariance=found.covariance + np.outer(bias, bias))
 
     def _crude(self, sums: AverageSums) -> ArmMeans:
         found = self.arm_means(
