@@ -51,8 +51,4 @@ def own_figures(study: Study, rows: int) -> int:
     figures = sum(math.prod(shape) for each in replies for shape in each.values())
     figures += len(fields(LATENT_OWN_BIAS.reply)) * (study.confounding == "latent")
     # A signature has a mean and a variance in each direction.
-    return (
-        2 * directions
-        + latent
-        + sum(math.prod(shape) for each in replies for shape in each.values())
-    )
+    return 2 * directions + figures

@@ -80,7 +80,7 @@ def fit_latent(session: Session, fitted: Fit, scoring: Scoring) -> LatentFit:
     reported = scoring.roles.reporting & scoring.roles.compared
     own = session.each(LATENT_OWN_BIAS, {at: r for at, r in asked_bias.items() if reported[at]})
 
-    sd, rows = float(fitted.model.sd), max(roster.rows @ scoring.roles.compared, 1)
+    sd, rows = float(fitted.model.sd), max(int(roster.rows @ scoring.roles.compared), 1)
     from_error = sums.by_error @ symmetric(error.covariance) @ sums.by_error
     bias, added = sums.bias * sd / rows, (sums.added + from_error) * (sd / rows) ** 2
     # A site that keeps its own figures has the study's, and may differ from it by as much again.
@@ -168,7 +168,8 @@ def _correction(
     session: Session, requests: list[BiasRequest], bias: Array, variance: Array, ratio: float
 ) -> Correction:
     measurement, roster = requests[0].fitted.measured.measurement, requests[0].final.group.roster
-    k, draws = measurement.dimension, []
+    k = measurement.dimension
+    draws: list[BiasDraws] = []
     source, steeper = np.full(len(session.sites), -1), np.ones(len(session.sites))
     for request in requests:
         if (regressions := request.fitted.regressions) and request.slopes:

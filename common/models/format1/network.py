@@ -118,13 +118,14 @@ class Network(Record):
         normal = np.array([column.kind == "continuous" for column in proxies])
         raw = encode(proxies, covariates)
         values = np.where(normal, standard[:, self.proxies], np.nan_to_num(raw))
+        target = loss.standardise(outcome) if loss.is_quadratic else outcome
         return Observed(
             encoder_features=expand(everything, self.encoder_frequencies),
             confounder_features=expand(confounders, self.confounder_frequencies)[:, 1:].copy(),
-            targets=np.column_stack([values, treatment, loss.targets(outcome)]).astype(np.float32),
+            targets=np.column_stack([values, treatment, target]).astype(np.float32),
             present=np.column_stack([~np.isnan(raw), np.ones((len(raw), 2))]).astype(np.float32),
             contrast=(treatment - share).astype(np.float32),
-            normal=np.append(normal, [False, study.outcome.type == "continuous"]),
+            normal=np.append(normal, [False, loss.is_quadratic]),
         )
 
     def check(self, study: Study) -> None:

@@ -145,4 +145,4 @@ class Separation:
         return np.asarray(self.chance * (1 - self.chance) / TREATMENT_LINK.sd)
 
     def _step(self, arm: Array) -> Array:
-        return np.where(arm == 1, self.steps[:, 1], self.steps[:, 0])
+        return np.asarray(np.where(arm == 1, self.steps[:, 1], self.steps[:, 0]))

@@ -87,7 +87,8 @@ class _Scored:
             return chunk.at, np.array([self.site.bias(index, apart), treated - control, accepted])
 
         self._tables = list(rows.map(work))
-        self.bias, self._scores, self.accepted = sum(each.sum(axis=1) for _, each in self._tables)
+        sums = np.hstack([table for _, table in self._tables]).sum(axis=1)
+        self.bias, self._scores, self.accepted = sums
 
     def squares(self, multipliers: Array, counted: bool) -> tuple[float, float]:
         """What a sum of biases adds to the scores' summed squares, and the weights' own squares.

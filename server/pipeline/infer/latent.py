@@ -27,7 +27,7 @@ def with_latent_effect(study: Study, plain: Comparison, bias: Array, added: Arra
         return min(max(value, -largest), largest)
 
     if plain.effect and found.std_error is not None:
-        error = math.sqrt(max(plain.effect.std_error**2 + added, 0))
+        error = math.sqrt(max(plain.effect.std_error**2 + float(added), 0))
         effect = replace(plain.effect, value=plain.effect.value - float(bias), std_error=error)
         found = effect.reported(found.rows, bounded)
     elif found.estimate is not None:
