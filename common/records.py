@@ -36,8 +36,7 @@ class Record:
 
     def own_arrays(self) -> Arrays:
         """The fields that are arrays."""
-        nested = _nested_types(type(self))
-        return {f.name: getattr(self, f.name) for f in fields(self) if f.name not in nested}
+        return {name: getattr(self, name) for name in _array_names(type(self))}
 
     def parts(self) -> dict[str, "Record"]:
         """The records within this one. Those of a tuple are named `field#0`, `field#1`, ..."""
@@ -79,7 +78,7 @@ class Record:
         """Rebuild from untrusted `arrays()`, and from any `parts` that are already at hand."""
         values: dict[str, Any] = {name: a for name, a in arrays.items() if "." not in name}
         nested = _nested_types(cls)
-        if set(values) != {f.name for f in fields(cls)} - set(nested):
+        if set(values) != set(_array_names(cls)):
             raise MalformedError(f"{cls.__name__} has missing or unknown arrays")
         check_finite(values)
         inner: dict[str, Arrays] = {}
@@ -118,6 +117,9 @@ def _read_hints(cls: type) -> _Nested:
 
 
 _nested_types: Callable[[type], _Nested] = cache(_read_hints)
+_array_names: Callable[[type], list[str]] = cache(
+    lambda cls: [each.name for each in fields(cls) if each.name not in _nested_types(cls)]
+)
 
 
 def pack(record: Record) -> Arrays:

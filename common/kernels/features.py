@@ -62,8 +62,9 @@ class Features(Record):
         linear = linear.astype(np.float32)
         inputs = linear[:, : len(self.frequencies)]
         features: Array = (
-            np.hstack([linear, fourier_features(inputs, self.frequencies)]) @ self.rotation
+            fourier_features(inputs, self.frequencies) @ self.rotation[linear.shape[1] :]
         )
+        features += linear @ self.rotation[: linear.shape[1]]
         features += self.offset
         return features
 

@@ -57,6 +57,10 @@ class Inputs(Record):
             found[at] = len(self.scale_of(at).knots) <= _TWO_VALUED_KNOTS
         return np.asarray(found)
 
+    @cached_property
+    def _scale_places(self) -> list[int]:
+        return list(np.searchsorted(self.ranked, self.covariate).tolist())
+
     def subset(self, chosen: Array) -> "Inputs":
         """Only the `chosen` inputs."""
         return Inputs(self.covariate[chosen], self.code[chosen], self.ranked, self.scales)
@@ -65,7 +69,7 @@ class Inputs(Record):
         """With some knots moved. Each row of `cuts` is an input, a knot's index and its value."""
         scales = list(self.scales)
         for at, knot, value in cuts:
-            place = int(np.searchsorted(self.ranked, self.covariate[int(at)]))
+            place = self._scale_places[int(at)]
             knots = scales[place].knots.copy()
             knots[int(knot)] = value
             scales[place] = replace(scales[place], knots=knots)
@@ -73,7 +77,7 @@ class Inputs(Record):
 
     def scale_of(self, at: int) -> RankScale:
         """The scale of the continuous input `at` this index."""
-        return self.scales[int(np.searchsorted(self.ranked, self.covariate[at]))]
+        return self.scales[self._scale_places[at]]
 
     def knots_of(self, at: int) -> Array:
         """Where a term may step on the input `at` this index."""

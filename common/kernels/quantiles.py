@@ -74,18 +74,15 @@ class RunningCounts:
         spacing, counts = self.spacing, np.diff(self.below)
         ties = np.flatnonzero(self._ties() & (counts >= spacing))
         chosen = {*ties, *(ties + 1)}
-        roundness, usable = _roundness(self.edges), self._usable()
+        usable = self._usable()
+        usable = usable[~np.isin(self.below[usable], self.below[sorted(chosen)])]
+        # Each step in rank takes the roundest of the edges that are nearest to it.
         steps = round(self.rows / spacing)
-        for target in np.unique(np.linspace(0, self.rows, min(steps, 2**16) + 1)[1:-1]):
-            near = usable[
-                slice(
-                    *np.searchsorted(self.below[usable], target + spacing * np.array([-0.5, 0.5]))
-                )
-            ]
-            if len(near) and not np.isin(self.below[near], self.below[[*ties, *(ties + 1)]]).all():
-                chosen.add(
-                    near[np.lexsort((np.abs(self.below[near] - target), -roundness[near]))[0]]
-                )
+        ranks = self.below[usable] * steps / max(self.rows, 1)
+        step = np.rint(ranks)
+        order = np.lexsort((np.abs(ranks - step), -_roundness(self.edges[usable]), step))
+        taken, first = np.unique(step[order], return_index=True)
+        chosen |= set(usable[order[first[(taken > 0) & (taken < steps)]]])
         if chosen:
             # Past a tie at either end, the next knot says how far off the other rows lie.
             low, high = self.below[min(chosen)], self.below[max(chosen)]
@@ -145,12 +142,13 @@ def _round_values(low: float, high: float, pieces: float) -> Array:
 
 def _roundness(values: Array) -> Array:
     """The logarithm of the largest 1, 2 or 5 times a power of ten that divides each of `values`."""
-    found = np.full(len(values), np.inf)
-    for at in np.flatnonzero(values):
-        digits, _, power = np.format_float_scientific(abs(values[at]), trim="-").partition("e")
-        digits = digits.replace(".", "")
-        step = 5 if digits[-1] == "5" else 2 - int(digits[-1]) % 2
-        found[at] = (
-            int(power) - len(digits) + 1 + math.log10(step) - 400 * (abs(values[at]) < 1e-200)
-        )
-    return found
+    found = np.where(values == 0, np.inf, -np.inf)
+    leading = np.floor(np.log10(np.maximum(np.abs(values), 1e-200)))
+    for digits in range(9, -1, -1):
+        for digit in (1, 2, 5):
+            step = digit * 10.0 ** (leading - digits)
+            whole = np.rint(values / step)
+            divides = (np.abs(values / step - whole) < 1e-5) & (whole != 0)
+            found[divides] = np.log10(step[divides])
+    # The number just above a round one would seem round too.
+    return np.where(np.diff(values, prepend=-np.inf) <= 1e-12 * np.abs(values), -np.inf, found)

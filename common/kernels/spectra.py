@@ -89,7 +89,11 @@ def fourier_features(points: Array, frequencies: Array) -> Array:
     Callers fold that factor into their weights.
     """
     phases = points @ frequencies
-    return np.concatenate([np.cos(phases), np.sin(phases)], axis=-1)
+    count = phases.shape[-1]
+    features = np.empty((*phases.shape[:-1], 2 * count), phases.dtype)
+    np.cos(phases, out=features[..., :count])
+    np.sin(phases, out=features[..., count:])
+    return features
 
 
 def phase_slopes(values: Array, slopes: Array) -> Array:

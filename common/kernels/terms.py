@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -95,10 +95,11 @@ class Terms(Record):
     ) -> Array:
         """(rows, terms), from the arguments of `factor_values`. Without `slopes`, their cells."""
         found = np.ones((len(covariates), len(self)), np.float32, order="F")
+        known = cache(lambda f: factor_values(f, inputs, covariates, values).astype(np.float32))
         for column, term in zip(found.T, self.each, strict=True):
             for factor in term.factors:
                 if slopes or factor.shape != Shape.SLOPE:
-                    column *= factor_values(factor, inputs, covariates, values)
+                    column *= known(factor)
         return found
 
     def check(self, inputs: Inputs, parts: int) -> None:

@@ -130,12 +130,15 @@ class Roster(Checked):
         one of them has taken its own term off the total. Sites that lack an arm are in only some
         totals, so they and the others cannot hide one another.
         """
+        small = np.asarray(is_small(self.arms, min_cell).any(axis=1))
+        if not small.any():
+            return small
         at, exposed = np.array(members, int), np.zeros(len(self.arms), bool)
         for stratum in (self.has_every_arm, ~self.has_every_arm):
             counts = np.hstack([self.arms, self.recorded])[at[stratum[at]]]
             left = counts.sum(axis=0) - np.vstack([0 * counts[:1], counts])
             exposed[stratum] = is_small(left, min_cell).any()
-        return np.asarray(is_small(self.arms, min_cell).any(axis=1) & exposed)
+        return np.asarray(small & exposed)
 
     def check(self, site: Witness) -> None:
         rows = site.rows

@@ -1,6 +1,7 @@
 """Which of a site's rows, and which values of their targets, go into the sums that it lends."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from causalrff.common.queries.census import Roster
 from causalrff.common.queries.ranks import Layout
 from causalrff.common.queries.rows import Rows
 from causalrff.common.records import Array
+from causalrff.common.study.limits import MAX_SITES
 
 # Features come first. Of a budget beyond this many weights, half is kept for candidate terms ...
 _FEATURES_FIRST = 60
@@ -24,6 +26,7 @@ _FEATURES_FIRST = 60
 _LEAST_RESERVE, _MOST_RESERVE = 30, 400
 # The curvature for n/3 weights has more numbers than n rows of 25 covariates have, from here down.
 LEAST_ROWS_TO_LEND_ALONE = 500
+_REMEMBERED = 4 * MAX_SITES  # each model of each group, since every reply is checked against them
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +60,7 @@ def models_of(rows: Rows, layout: Layout) -> list[NuisanceModel]:
     return nuisance_models(rows.study, layout.roster.outcomes_missing)
 
 
+@lru_cache(maxsize=_REMEMBERED)
 def learning_rows(roster: Roster, members: Members, model: str) -> Array:
     """(members,): how many rows each of the `roster`'s `members` lends to a `model`, at least."""
     by_model = {
@@ -67,6 +71,7 @@ def learning_rows(roster: Roster, members: Members, model: str) -> Array:
     return np.asarray(counts[list(members)])
 
 
+@lru_cache(maxsize=_REMEMBERED)
 def budgets(roster: Roster, members: Members, model: str) -> Array:
     """(members,): for how many of a `model`'s weights each of the `roster`'s `members` may lend."""
     return weight_budgets(learning_rows(roster, members, model))
@@ -78,6 +83,7 @@ def may_lend(roster: Roster, members: Members) -> bool:
     return not alone or roster.rows[members[0]] >= LEAST_ROWS_TO_LEND_ALONE
 
 
+@lru_cache(maxsize=_REMEMBERED)
 def reserves(roster: Roster, members: Members) -> Array:
     """(members,): on how many candidate terms, in any one model, each of them may lend."""
     least = np.minimum(*(budgets(roster, members, model) for model in (OUTCOME, PROPENSITY)))
