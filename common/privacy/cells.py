@@ -14,6 +14,8 @@ ROWS_PER_WEIGHT = 3  # as DataSHIELD's default
 # What a site sends in place of a count of its own.
 FEW, ALL_BUT_FEW = -1, -2
 
+_VEIL = 2**29  # a thousand sites' terms then stay under the 2⁴⁰ that a quoted total may reach
+
 
 def is_small(counts: ArrayLike, min_cell: int) -> Array:
     """Which `counts` are from 1 to `min_cell` − 1. Zero describes nobody."""
@@ -62,26 +64,46 @@ def weight_budgets(rows: Array) -> Array:
     return np.asarray(np.maximum(rows, rows.sum() - rows.max()) // ROWS_PER_WEIGHT)
 
 
-def exposing(sizes: Array, overlaps: Array, kinds: Array, families: Array, min_cell: int) -> Array:
-    """Which judged cells would expose a few patients, alone or beside an earlier cell.
+def veiled(counts: Array, min_cell: int, random: np.random.Generator) -> Array:
+    """`counts` to be added up, of which only a total under `min_cell` needs to be known.
+
+    Each from `min_cell` up gains a secret `random` number, which hides every site's term.
+    """
+    return np.asarray(counts + (counts >= min_cell) * random.integers(_VEIL, size=counts.shape))
+
+
+def compared_pairs(kinds: Array, families: Array, judged: int) -> tuple[Array, Array]:
+    """The pairs of cells whose sums could be subtracted: each one's later cell, and its earlier.
+
+    Args:
+        kinds: (cells,). Only sums of one kind can be subtracted from one another. A negative kind
+            has no complement, and is judged by its size alone.
+        families: (cells,). Cells of one family are not compared, since their query hides the rest.
+        judged: How many of the last cells are to be judged.
+    """
+    first = len(kinds) - judged
+    alike = np.equal.outer(kinds[first:], kinds) & (kinds >= 0)
+    alike &= np.not_equal.outer(families[first:], families)
+    later, earlier = np.nonzero(np.tril(alike, first - 1))
+    return later + first, earlier
+
+
+def exposing(
+    sizes: Array, differences: Array, kinds: Array, pairs: tuple[Array, Array], min_cell: int
+) -> Array:
+    """(cells,): which would expose a few patients, alone or beside an earlier cell.
 
     Args:
         sizes: (tables, 1 + cells): the rows in each cell, after all the rows. Each table, such as
             one arm's, is judged by itself.
-        overlaps: (tables, judged, cells): the rows that the last cells share with each cell.
-        kinds: (cells,). Only sums of one kind can be subtracted from one another. A negative kind
-            has no complement, and is judged by its size alone.
-        families: (cells,). Cells of one family are not compared, since their query hides the rest.
+        differences: (tables, 2, pairs): the rows in just one cell of each pair, and the other rows.
+        kinds: (cells,), as for `compared_pairs`.
+        pairs: What `compared_pairs` gave.
         min_cell: The least size of a cell.
     """
-    first = len(kinds) - overlaps.shape[1]
-    rows, every, judged = sizes[:, :1], sizes[:, 1:], sizes[:, 1 + first :]
-    found = is_small(every, min_cell).any(axis=0)
-    found |= is_small(rows - every, min_cell).any(axis=0) & (kinds >= 0)
-    differ = judged[:, :, None] + every[:, None, :] - 2 * overlaps
-    close = (is_small(differ, min_cell) | is_small(rows[:, :, None] - differ, min_cell)).any(axis=0)
-    close &= np.not_equal.outer(families[first:], families)
-    close = np.tril(close & np.equal.outer(kinds[first:], kinds) & (kinds >= 0), first - 1)
-    for at in np.flatnonzero(close.any(axis=1)):
-        found[first + at] |= np.any(close[at] & ~found)
-    return np.asarray(found[first:])
+    found = is_small(sizes[:, 1:], min_cell).any(axis=0)
+    found |= is_small(sizes[:, :1] - sizes[:, 1:], min_cell).any(axis=0) & (kinds >= 0)
+    close = is_small(differences, min_cell).any(axis=(0, 1))
+    for later, earlier in zip(pairs[0][close], pairs[1][close], strict=True):
+        found[later] |= not found[earlier]
+    return np.asarray(found)

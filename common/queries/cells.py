@@ -1,7 +1,7 @@
 """Counts first: which inputs and terms pick out so few patients that no sum may use them.
 
-Sites add up the sizes of the cells and of their overlaps. Told the total, with proof, each votes
-against any cell that is small in it, or that would be small without the site's own patients.
+Sites add up the sizes of the cells, and of the differences between them. Told the total, with
+proof, each votes against any cell that is small in it, or would be without the site's own patients.
 """
 
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ import numpy as np
 from causalrff.common.kernels.inputs import VALUE
 from causalrff.common.kernels.terms import TERM_WIDTH, Shape, Terms
 from causalrff.common.models.nuisance import OUTCOME, PROPENSITY
-from causalrff.common.privacy.cells import exposing, is_small
+from causalrff.common.privacy.cells import compared_pairs, exposing, is_small, veiled
 from causalrff.common.privacy.fixed_point import WHOLE
 from causalrff.common.privacy.masks import Members
 from causalrff.common.queries.base import Checked, SummedQuery, Witness
@@ -66,6 +66,7 @@ class CellRequest(Checked):
     sites: Array  # the members of the total
     earlier: Candidates  # already cleared for these members
     new: Candidates
+    shared: "Clearance | None" = None  # with candidates: the whole study's vote on the inputs
 
     @classmethod
     def on_inputs(cls, layout: Layout, members: Members) -> "CellRequest":
@@ -102,13 +103,13 @@ class CellRequest(Checked):
         ]
         return np.append(kinds, [slopes.setdefault(key, len(slopes)) for key in keys])  # type: ignore[arg-type]
 
-    def families(self, study: Study) -> Array:
-        """(cells,) under the `study`: each its own, but one for all of a subgroup's classes."""
+    def pairs(self, study: Study) -> tuple[Array, Array]:
+        """The `compared_pairs` under the `study`. All of a subgroup's classes are one family."""
         found, first = np.arange(self.shape(study)[2]), self.layout.inputs.size + 1
         if not len(self.new.model):
             owners = [-1 - covariate for covariate, _ in subgroup_classes(study)]
             found[first : first + len(owners)] = owners
-        return found
+        return compared_pairs(self.kinds(study), found, self.shape(study)[1])
 
     def check(self, site: Witness) -> None:
         rows, layout = site.rows, self.layout
@@ -123,6 +124,14 @@ class CellRequest(Checked):
             parts = np.array([model.parts for model in models])[each.model]
             expect(np.all(each.terms.table[:, 0] < parts), "a term is out of range")
         expect(len(self.new.model) or not len(self.earlier.model), "there is no new candidate")
+        if len(self.new.model):
+            # Counting a rare level together with a step would tell where its few patients lie.
+            asked = CellRequest.on_inputs(layout, layout.roster.everybody)
+            expect(self.shared and self.shared.request == asked, "not the study's vote")
+            assert self.shared
+            terms = self.earlier.terms.each + self.new.terms.each
+            used = [factor.input for term in terms for factor in term.factors]
+            expect(not self.shared.rare_inputs[used].any(), "a count would be over a small cell")
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,17 +139,20 @@ class CellCounts(Record):
     """There is a table for each arm within each set of rows that some model learns from."""
 
     sizes: Array  # (tables, 1 + cells), of which the first is everybody
-    overlaps: Array  # (tables, judged cells, cells)
+    # (tables, 2, pairs): the rows in just one cell of each pair, and the other rows, `veiled`.
+    # Bare, those of a level that one patient has would give all of that patient's other levels.
+    differences: Array
 
     def __sub__(self, other: "CellCounts") -> "CellCounts":
-        return CellCounts(self.sizes - other.sizes, self.overlaps - other.overlaps)
+        return CellCounts(self.sizes - other.sizes, self.differences - other.differences)
 
 
 class CellQuery(SummedQuery[CellRequest, CellCounts]):
     name = "cells"
     sends = (
         "For each arm, how many patients each level, missing value or candidate term picks out, "
-        "and how many each pair of them share. A site that is alone in its total is not asked."
+        "and by how many each pair of them differ. From min_cell up, a difference is hidden by a "
+        "random number. A site that is alone in its total is not asked."
     )
     max_rounds = 2 + MOST_BATCHES
     request = CellRequest
@@ -154,8 +166,8 @@ class CellQuery(SummedQuery[CellRequest, CellCounts]):
         expect(len(request.members) > 1, "a site's own counts stay at the site")
 
     def reply_shapes(self, study: Study, request: CellRequest) -> Shapes:
-        tables, judged, cells = request.shape(study)
-        return {"sizes": (tables, 1 + cells), "overlaps": (tables, judged, cells)}
+        (tables, _, cells), pairs = request.shape(study), len(request.pairs(study)[0])
+        return {"sizes": (tables, 1 + cells), "differences": (tables, 2, pairs)}
 
     def compute(self, rows: Rows, request: CellRequest) -> CellCounts:
         return rows.latest("cells", request.digest, lambda: _count(rows, request))
@@ -194,7 +206,24 @@ def _count(rows: Rows, request: CellRequest) -> CellCounts:
         sizes = np.array([piece.sum(axis=0) for piece in pieces])
         return sizes, np.array([piece[:, -judged:].T @ piece[:, 1:] for piece in pieces])
 
-    return CellCounts(*(sums.astype(np.int64) for sums in rows.total(work, LENDING_CHUNKS)))
+    sizes, overlaps = (sums.astype(np.int64) for sums in rows.total(work, LENDING_CHUNKS))
+    later, earlier = request.pairs(study)
+    shared = overlaps[:, later - (overlaps.shape[2] - judged), earlier]
+    differ = sizes[:, 1 + later] + sizes[:, 1 + earlier] - 2 * shared
+    # The same numbers whoever the members are, so that a group's total can leave the study's.
+    random = rows.random("cells", int.from_bytes(terms.digest))
+    if not len(terms) and study.outcome.kind.is_risk:
+        # A small class's events are its few outcomes, and so is what the other classes' leave.
+        classes, *events = _by_class(sizes, layout)
+        for each in events:
+            each[:] = veiled(each * ~is_small(classes, roster.min_cell), roster.min_cell, random)
+    differences = np.stack([differ, sizes[:, :1] - differ], axis=1)
+    return CellCounts(sizes, veiled(differences, roster.min_cell, random))
+
+
+def _by_class(sizes: Array, layout: Layout) -> list[Array]:
+    """Views of a risk's `sizes`: the subgroups' classes, those without the event, and with it."""
+    return np.split(sizes[:, 2 + layout.inputs.size :], 3, axis=1)
 
 
 CELLS = CellQuery()
@@ -226,12 +255,8 @@ class CellClaim(Checked):
         if self.total and self.whole_study and self.whole_study.total:
             views.append(self.whole_study.total - self.total)
         sizes = np.vstack([view.sizes for view in views])
-        overlaps = np.vstack([view.overlaps for view in views])
-        kinds, families = request.kinds(study), request.families(study)
-        found = exposing(sizes, overlaps, kinds, families, roster.min_cell)
-        if not len(request.new.model):
-            _flag_remainders(found, sizes, request.layout)
-        return found
+        differences = np.vstack([view.differences for view in views])
+        return _judge(study, request, CellCounts(sizes, differences))
 
     def check(self, site: Witness) -> None:
         if self.total is not None:
@@ -242,6 +267,34 @@ class CellClaim(Checked):
                 plain and whole.request.members == self.request.layout.roster.everybody,
                 "not the study's",
             )
+
+
+def small_here(rows: Rows, layout: Layout) -> Array:
+    """(arms, inputs): those of a `layout` that single out a few of the site's own `rows`."""
+
+    def make() -> Array:
+        alone, arms = CellRequest.on_inputs(layout, (rows.place,)), len(rows.arms)
+        own = _count(rows, alone)
+        by_arm = [CellCounts(own.sizes[a::arms], own.differences[a::arms]) for a in range(arms)]
+        found = np.array([_judge(rows.study, alone, each) for each in by_arm])
+        return np.asarray(found[:, : layout.inputs.size] | (not own.sizes.any()))
+
+    return rows.latest("small here", layout.digest, make)
+
+
+def _judge(study: Study, request: CellRequest, counts: CellCounts) -> Array:
+    sizes, layout, min_cell = counts.sizes, request.layout, request.layout.roster.min_cell
+    found = exposing(
+        sizes, counts.differences, request.kinds(study), request.pairs(study), min_cell
+    )
+    if not len(request.new.model):
+        _flag_remainders(found, sizes, layout)
+        if study.outcome.kind.is_risk:
+            # Sites withhold the events of a small class, so a total of none may stand for a few.
+            classes, *events = _by_class(sizes, layout)
+            doubtful = np.hstack([(each == 0) & (classes > 0) for each in events])
+            found[len(found) - doubtful.shape[1] :] |= doubtful.any(axis=0)
+    return found[-request.shape(study)[1] :]
 
 
 def _flag_remainders(found: Array, sizes: Array, layout: Layout) -> None:

@@ -10,6 +10,7 @@ from causalrff.common.models.design import Design
 from causalrff.common.models.likelihoods import Linearised
 from causalrff.common.models.linear import Quadratic
 from causalrff.common.models.search import Residuals
+from causalrff.common.queries.cells import small_here
 from causalrff.common.queries.kernels import TunedKernels
 from causalrff.common.queries.lending import Prepared, prepared
 from causalrff.common.queries.rows import Rows
@@ -32,7 +33,7 @@ class SiteModel:
         index: Which nuisance model it is.
         own: (inputs,): 1 for each input that the features leave out.
         targets: (rows,), with NaN for a row that it does not learn from.
-        chunks: How many chunks it learns from, or None for all.
+        chunks: How many chunks it lends from, or None for a model that stays at home and uses all.
     """
 
     def __init__(
@@ -51,6 +52,19 @@ class SiteModel:
         self._plain = kernels.design(rows.study, index, own, Terms.of([]))
         self._key = kernels.digest, index, self._plain.own.tobytes()
         self._smooth_products: Array | None = None
+        self._levels = self._lent_levels() if chunks and len(self._plain.own) else None
+
+    def _lent_levels(self) -> Array:
+        """(arms, own columns): the arm's mean where a column singles out a few, and else NaN.
+
+        Such a column would take those few out of the sums that are lent, and the difference from a
+        sum over everybody would then be theirs.
+        """
+        own, chunk = self._plain.own, self.chunk(0)
+        arms = np.equal.outer(range(len(self.rows.arms)), chunk.arm)
+        means = arms @ chunk.values[:, own] / np.maximum(arms.sum(axis=1, keepdims=True), 1)
+        levels = np.where(small_here(self.rows, self._layout)[:, own], means, np.nan)
+        return np.tile(levels, self._plain.part_count)
 
     def design(self, terms: Terms) -> Design:
         """The model's design with these `terms`."""
@@ -77,9 +91,11 @@ class SiteModel:
                 )
             return found
 
-        other = (
-            design.other_columns(chunk.covariates, chunk.values) * contrasts[:, design.slot[size:]]
-        )
+        other = design.other_columns(chunk.covariates, chunk.values)
+        if self._levels is not None:
+            levels = self._levels[chunk.arm.astype(int)]
+            np.copyto(other[:, len(design.terms) :], levels, where=~np.isnan(levels))
+        other = other * contrasts[:, design.slot[size:]]
         return self.rows.cached((self._key, index), features), other
 
     def predictions(self, design: Design, weights: Array, index: int) -> Array:

@@ -113,7 +113,11 @@ class CandidatePools:
     def _vote(self, session: Session, new: Candidates) -> None:
         requests = [
             CellRequest(
-                pool.group.kernels.layout, pool.group.sites, pool.candidates.take(pool.cleared), new
+                pool.group.kernels.layout,
+                pool.group.sites,
+                pool.candidates.take(pool.cleared),
+                new,
+                pool.group.kernels.basis.shared.clearance,
             )
             for pool in self.pools
         ]
