@@ -13,6 +13,7 @@ from tests.released.folders import FINISHED, RELEASED, copy_federation, serving
 
 PREDICT = "predict", RELEASED / "results/binary/model.npz", RELEASED / "data/north.csv"
 STUDY, NORTH = RELEASED / "studies/unfinished.toml", RELEASED / "data/north.csv"
+SLOW = pytest.mark.slow  # each case starts Python anew
 
 
 def run(*words, folder=None, largest_file=resource.RLIM_INFINITY, stdout=subprocess.PIPE):
@@ -31,11 +32,11 @@ def run(*words, folder=None, largest_file=resource.RLIM_INFINITY, stdout=subproc
     ("words", "path"),
     [
         (("simulate", STUDY, "--site", f"north={NORTH}", "--out", "result"), "result"),
-        ((*PREDICT, "--site", "north", "--out", "effects.csv"), "effects.csv"),
+        pytest.param((*PREDICT, "--site", "north", "--out", "e.csv"), "e.csv", marks=SLOW),
         ((*PREDICT, "--site", "north", "--out", "effects.parquet"), "effects.parquet"),
-        (("demo", "--out", "demo"), "demo/data/east.csv"),
-        (("site", "init", "site", "--data", NORTH), "site/"),
-        (("coordinator", "init", "hub", "--host", "127.0.0.1"), "hub/"),
+        pytest.param(("demo", "--out", "demo"), "demo/data/east.csv", marks=SLOW),
+        pytest.param(("site", "init", "site", "--data", NORTH), "site/", marks=SLOW),
+        pytest.param(("coordinator", "init", "hub", "--host", "127.0.0.1"), "hub/", marks=SLOW),
     ],
 )
 def test_a_full_disk_is_told_with_the_path(tmp_path, words, path):
@@ -53,6 +54,7 @@ def test_a_full_standard_output_is_named(words):
     assert done.returncode == 1
 
 
+@SLOW
 def test_results_are_saved_though_nobody_reads_the_output(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONUNBUFFERED", "1")  # so that the very first print fails
     root = copy_federation(tmp_path)

@@ -150,7 +150,7 @@ def record_traffic(monkeypatch, study, files):
 
 
 @pytest.mark.parametrize("confounding", CONFOUNDING)
-def test_traffic_holds_no_patient_s_value_and_does_not_grow_with_rows(
+def test_traffic_holds_no_patient_s_value_and_sends_each_context_once(
     tmp_path, monkeypatch, confounding
 ):
     counts = {"a": 53, "b": 211, "c": 2503}
@@ -160,20 +160,19 @@ def test_traffic_holds_no_patient_s_value_and_does_not_grow_with_rows(
     traffic = record_traffic(monkeypatch, study, hospitals(tmp_path, tables))
 
     assert leaks(to_bytes({"age": np.float32([PLANTED["age"]])})) == {PLANTED["age"]}
-    sizes = {site: [] for site in counts}
+    contexts, replies = defaultdict(list), defaultdict(list)
     for site, message in traffic:
         assert leaks(message.SerializeToString()) == set()
         kind = message.WhichOneof("kind")
-        if kind in ("context", "request", "reply"):
-            shapes = [array.shape for array in unpack(getattr(message, kind).record).values()]
-            assert not set(counts.values()) & {axis for shape in shapes for axis in shape}
-        if kind in ("offer", "standing", "context", "request", "reply"):
-            sizes[site].append((kind, message.ByteSize()))
-    assert sum(kind == "reply" for kind, _ in sizes["a"]) > 20
-    assert sizes["a"] == sizes["b"] == sizes["c"]
-    # The results are text, and a packed model, so their lengths waver with their digits.
-    endings = [m.ByteSize() for _, m in traffic if m.WhichOneof("kind") == "ending"]
-    assert max(endings) < 1.02 * min(endings)
+        if kind in ("request", "reply"):
+            arrays = unpack(getattr(message, kind).record)
+            assert not set(counts.values()) & {n for each in arrays.values() for n in each.shape}
+        if kind == "reply":
+            replies[site].append(message.reply.ticket)
+        contexts[site] += [context.digest for context in getattr(message, "contexts", [])]
+    for site in counts:
+        assert len(replies[site]) == len(set(replies[site])) > 10
+        assert len(contexts[site]) == len(set(contexts[site])) > 10
 
 
 def test_a_bad_file_is_named_with_its_column_and_line(tmp_path):

@@ -37,7 +37,7 @@ def test_it_has_a_line_for_every_own_reply_and_every_total(tmp_path, files, monk
     assert sorted((line["query"], site) for line in heard for site in line["sites"]) == sorted(
         asked
     )
-    assert heard[0]["sites"] == ["a", "b", "c"]
+    assert [line["sites"] for line in heard[:4]] == [["a"], ["b"], ["c"], ["a", "b", "c"]]
     for line in heard:
         assert list(line) == ["query", "sites", "values"]
         assert all(np.isfinite(values).all() for values in line["values"].values())

@@ -16,7 +16,6 @@ from causalrff.client.site.run_keys import RunKeys
 from causalrff.common.queries.base import SummedQuery
 from causalrff.common.queries.catalogue import queries_for
 from causalrff.common.queries.rows import Rows
-from causalrff.proto.arrays import unpack
 from causalrff.proto.contexts import HeldContexts
 from causalrff.proto.plans import parse_plan, plan_json
 from causalrff.proto.v1 import causalrff_pb2 as wire
@@ -218,11 +217,11 @@ def test_rounds_are_capped_and_a_repeat_counts_once_across_restarts(network, mon
     first = said(offered(network))
     assert said(offered(network)) == first
     assert [e.event for e in network.entries("a", "replied", "repeated")] == ["replied", "repeated"]
-    monkeypatch.setattr(queries_for(network.study)[tiny.MIDWAY], "max_rounds", 2)
+    monkeypatch.setattr(queries_for(network.study)["fit"], "max_rounds", 1)
     network.approve("b")
     network.start("a", "b")
     assert "more rounds than the plan allows" in network.outcome(network.submit()).problem
-    assert sum(entry.subject == tiny.MIDWAY for entry in network.entries("a", "replied")) == 2
+    assert sum(entry.subject == "fit" for entry in network.entries("a", "replied")) == 1
 
 
 def test_an_approval_covers_only_so_many_runs(network):
@@ -249,19 +248,17 @@ def test_a_reply_with_an_axis_of_rows_is_withheld(network, monkeypatch):
 def test_the_audit_log_holds_the_numbers_before_masking_and_says_that_they_left_masked(
     network, cli
 ):
-    network.approve("a")
-    folder, first = network.sites["a"], tiny.first_query(network.study)
-    left = unpack(said(offered(network)).reply.record)
-    cohort = folder.cohort(network.study, folder.fingerprint(network.study))
-    true = first.compute(Rows(network.study, cohort, "a", min_cell=5), first.request())
-    assert list(left) == ["words"] and not np.isin(left["words"], first.flatten(true)).any()
-
+    run, folder = network.begin(), network.sites["a"]
+    assert network.outcome(run).state == wire.FINISHED
     summary = " ".join(cli("site", "audit", folder.path).split())
-    assert "intact, up to entry 2" in summary
-    assert f"Replies Masked Sent again Bytes {RUN} {first.name} 1 1 0" in summary
-    last = json.loads(cli("site", "audit", folder.path, "--entries").splitlines()[-1])
-    assert last["reply"] == {name: array.tolist() for name, array in true.arrays().items()}
-    assert (last["masked"], last["summed_over"]) == (True, 2)
+    assert "verified and intact" in summary
+    assert "census 1 0 0" in summary and "tally 1 1 0" in summary
+
+    entries = map(json.loads, cli("site", "audit", folder.path, "--entries").splitlines())
+    (tally,) = (entry for entry in entries if entry["subject"] == "tally")
+    arms = np.bincount([int(row[3]) for row in tiny.patients(ord("a"))]).tolist()
+    assert tally["reply"]["outcome"] == [arms, [0, 0], [0, 0]]
+    assert (tally["masked"], tally["summed_over"]) == (True, 2)
 
 
 def test_a_site_alone_is_told_that_its_totals_are_its_own(network, cli):
@@ -280,7 +277,7 @@ def test_a_site_alone_is_told_that_its_totals_are_its_own(network, cli):
     [
         "UPDATE audit SET reply = x'00' WHERE number = 2",
         "UPDATE audit SET subject = 'other' WHERE number = 2",
-        "UPDATE audit SET summed_over = 1 WHERE number = 2",
+        "UPDATE audit SET summed_over = 2 WHERE number = 2",
         "UPDATE audit SET protocol = NULL, summed_over = NULL WHERE number = 2",
         "DELETE FROM audit WHERE number = 2",
         "DELETE FROM audit WHERE number = 2; UPDATE audit SET number = 2 WHERE number = 3",

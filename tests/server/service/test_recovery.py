@@ -1,6 +1,7 @@
 import asyncio
 import shutil
 import time
+from collections import defaultdict
 from contextlib import closing
 
 import pytest
@@ -40,10 +41,11 @@ def journalled(tmp_path):
     study = tiny.study(tmp_path)
     files = {n: tiny.write_table(tmp_path / f"{n}.csv", tiny.patients(ord(n))) for n in "ab"}
     cohorts = Sources.of_sites(files).cohorts(study)
+    federations = defaultdict(lambda: Counting(study, cohorts))  # sites outlast a coordinator
 
     def run(name, crash_after=None):
-        sites = Counting(study, cohorts)
-        sites.crash_after = crash_after
+        sites = federations[name]
+        sites.asked, sites.crash_after = 0, crash_after
         with closing(Journal(tmp_path / name, sites)) as journal:
             return estimate(journal, tiny.quiet)[0], sites.asked
 
@@ -188,6 +190,7 @@ def with_quick_pings(network, monkeypatch):
     network.start_coordinator()
 
 
+@pytest.mark.slow
 def test_a_half_open_connection_is_noticed_and_a_long_computation_is_not_taken_for_one(
     network, hold, monkeypatch
 ):

@@ -211,8 +211,9 @@ def test_the_coordinator_does_not_trust_a_plan(network, fault):
 
 def reply_with(study, **changes):
     first = tiny.first_query(study)
-    words = np.ones(first.masked_shape(study, first.request()), np.int64)
-    return pack({"words": words} | changes, wire.Record())
+    shapes = first.reply_shapes(study, first.request())
+    arrays = {name: np.ones(shape, np.int64) for name, shape in shapes.items()}
+    return pack(arrays | changes, wire.Record())
 
 
 @pytest.mark.parametrize(
@@ -229,8 +230,8 @@ def test_a_bad_reply_ends_its_run_with_the_site_s_name(network, fault, words):
     alone = tiny.study(network.root, ["b"], name="alone")
     bystander, run = network.submit(tiny.study(network.root, ["a"])), network.submit(alone)
     changes = {
-        "not finite": {"words": np.array([np.nan])},
-        "wrong shape": {"words": np.ones((1, 60), np.int64)},
+        "not finite": {"arms": np.array([np.nan])},
+        "wrong shape": {"arms": np.ones((1, 60), np.int64)},
         "unknown array": {"rows": np.ones(1)},
     }
     with channel(network.root / "b", "site") as line:
