@@ -38,7 +38,7 @@ lint: .venv/dev
 
 # It keeps its figures in out/ as it goes, so it can be stopped. Delete those to measure anew.
 speed: .venv/peers | public-data
-	$(BIN)/python -m benchmarks.speed
+	$(BIN)/python -m benchmarks.speed $(SECTIONS)
 
 .PHONY: public-data
 public-data:

@@ -1,110 +1,126 @@
-"""Measure whatever out/speed lacks, and rewrite the page."""
+"""Measure the sections of docs/speed.md that are named, or all of them, and rewrite those."""
 
+import argparse
 from pathlib import Path
+from typing import Any
 
 from benchmarks.pages import fill, table
 from benchmarks.speed import compute, network
-from benchmarks.store import Figures, measured
+from benchmarks.store import Figures, grid, measured
 
-LINES = network.LINES | {
-    line.__name__: line
-    for line in (
-        compute.against_pooling,
-        compute.site_gradient,
-        compute.growing_rows,
-        compute.hospitals,
-        compute.demo,
-    )
-}
+# Release 0.1.0 in `network.distance`. Counts and bytes do not depend on the machine.
+RELEASE_ROUNDS = {"measured": 114, "latent": 425}
+RELEASE_MB_SENT = {"measured": 2.4, "latent": 13.5}
 
 
-def figures(line: str) -> Figures:
-    (run,) = measured(
-        Path("out/speed/figures.jsonl"), lambda line: {"found": LINES[line]()}, [{"line": line}]
-    )
-    return run["found"]
+def figures(measure: Any, scale: float, **axes: Any) -> list[Figures]:
+    """What `measure` gives at a `scale`, for each combination of the `axes`."""
+    path = Path(f"out/speed/{measure.__name__}.jsonl")
+    return measured(path, measure, grid(scale=[scale], **axes))
 
 
-def pooling() -> str:
-    found = figures("against_pooling")
-    names = {"forest": "`CausalForestDML`", "measured": "`measured`", "latent": "`latent`"}
-    forest = found["forest"]["seconds"]
-    rows = [
-        [names[key], f"{f['seconds']:.1f}", f"{forest / f['seconds']:.1f}", f"{f['pehe']:.3f}"]
-        for key, f in found.items()
-    ]
-    return table(["Method", "Seconds", "Times faster than the forest", "√PEHE"], rows)
+def pooling(scale: float) -> str:
+    rows = []
+    axes = {"covariates": [20, 8], "outcome": ["continuous", "binary"]}
+    for found in figures(compute.against_pooling, scale, **axes):
+        ours, *peers = (found[name] for name in ("ours", "forest", "double_ml"))
+        ratios = [f"{peer['seconds'] / ours['seconds']:.1f}" for peer in peers]
+        errors = [f"{each['pehe']:.3f}" for each in (ours, *peers)]
+        case = found["covariates"], found["outcome"]
+        rows.append([*case, f"{ours['seconds']:.1f}", *ratios, *errors])
+    header = ["Covariates", "Outcome", "Seconds", "Times as fast as the forest", "As DoubleML"]
+    return table([*header, "√PEHE", "The forest's", "DoubleML's"], rows)
 
 
-def gradient() -> str:
-    rows = [
-        [name, f"{f['ms']:.0f}", f"{f['bare_ms']:.0f}", f"{f['ms'] / f['bare_ms']:.2f}"]
-        for name, f in figures("site_gradient").items()
-    ]
-    return table(["Outcome, and features", "Gradient, ms", "Bare products, ms", "Ratio"], rows)
-
-
-def round_trip() -> str:
+def round_trip(scale: float) -> str:
+    (found,) = figures(network.round_cost, scale)
     keys = ("round_ms", "arithmetic_ms", "echo_ms", "ratio")
     rows = [
-        [f"{f['bytes']:,.0f}", *(f"{f[k]:.1f}" for k in keys)] for f in figures("round").values()
+        [f"`{query}`", f"{found[query]['bytes']:,.0f}", *(f"{found[query][k]:.1f}" for k in keys)]
+        for query in ("tune", "fit")
     ]
-    header = ["Bytes, both ways", "Round, ms", "Of it arithmetic, ms", "Echo, ms", "Ratio"]
+    header = ["Query", "Bytes, both ways", "Round, ms", "Of it arithmetic, ms", "Echo, ms", "Ratio"]
     return table(header, rows)
 
 
-def growth() -> str:
-    rows, before = [], None
-    for count, f in figures("growing_rows").items():
-        ratio = f"{f['seconds'] / before:.1f}" if before else ""
-        rows.append([count, f"{f['seconds']:.0f}", ratio, f"{f['gib']:.1f}"])
-        before = f["seconds"]
-    return table(["Rows", "Seconds", "Ratio to the line above", "Peak GiB"], rows)
+def _growth(found: list[Figures], size: str, columns: dict[str, str]) -> str:
+    small, large = found
+    rows = [[f"{f[size] * f['scale']:,.0f}", *(f"{f[k]:.1f}" for k in columns)] for f in found]
+    ratios = ["Ratio", *(f"{large[key] / small[key]:.1f}" for key in columns)]
+    return table([size.title(), *columns.values()], [*rows, ratios])
 
 
-def hospitals() -> str:
-    found = figures("hospitals")
-    first = next(iter(found.values()))["seconds"]
+def rows(scale: float) -> str:
+    found = figures(compute.growing_rows, scale, rows=[10**6, 10**7])
+    return _growth(found, "rows", {"seconds": "Seconds", "gib": "Peak GiB"})
+
+
+def sites(scale: float) -> str:
+    found = figures(compute.growing_sites, scale, sites=[100, 1000])
+    return _growth(found, "sites", {"seconds": "Seconds", "gib": "Peak GiB", "mb": "Result, MB"})
+
+
+def release(scale: float) -> str:
+    (found,) = figures(compute.against_release, scale)
+    ours, theirs = found["ours"]["seconds"], found["release"]["seconds"]
+    row = [f"{ours:.0f}", f"{theirs:.0f}", f"{ours / theirs:.2f}"]
+    return table(["Seconds, with masks", "Release 0.1.0, without", "Ratio"], [row])
+
+
+def hospitals(scale: float) -> str:
+    found = figures(compute.hospitals, scale, column=["COUNTRY", "HOSPNUM"])
     rows = [
         [
-            name,
             f["sites"],
             f"{f['seconds']:.0f}",
-            f"{f['seconds'] / first:.1f}",
             f"{f['gib']:.1f}",
             f"{f['estimate']:.4f} ({f['std_error']:.4f})".replace("-", "−"),
         ]
-        for name, f in found.items()
+        for f in found
     ]
-    return table(["Federation", "Sites", "Seconds", "Ratio", "Peak GiB", "Effect (s.e.)"], rows)
+    return table(["Sites", "Seconds", "Peak GiB", "Effect (s.e.)"], rows)
 
 
-def service() -> str:
-    sites, memory = figures("many_sites"), figures("coordinator_memory")
+def service(scale: float) -> str:
+    (found,) = figures(network.coordinator_memory, scale)
     return (
-        f"- {sites['sites']} sites of 100 rows, each with its own connection and certificate, "
-        f"finish in {sites['grpc_seconds']:.0f} s over gRPC and {sites['memory_seconds']:.0f} s in "
-        f"memory. The two estimates differ by {sites['difference']:.1g}.\n"
-        f"- Over 50 studies in a row, the coordinator holds {memory['early_mib']:.0f} MiB in "
-        f"studies 11 to 20 and {memory['late_mib']:.0f} MiB in the last ten."
+        f"Over {len(found['each_mib'])} studies in a row, the coordinator holds "
+        f"{found['early_mib']:.0f} MiB in the second fifth of them, "
+        f"and {found['late_mib']:.0f} MiB in the last."
     )
 
 
-def distance() -> str:
+def distance(scale: float) -> str:
     rows = []
-    for confounding in ("measured", "latent"):
-        f = figures(f"distance_{confounding}")
+    for f in figures(network.distance, scale, confounding=list(RELEASE_ROUNDS)):
+        name, sent = f["confounding"], f["sent_bytes_a_site"] / 1e6
         seconds = [f"{f[f'{key}_seconds']:.1f}" for key in ("near", "far", "waiting")]
-        sizes = [f"{f[f'{way}_bytes_a_site'] / 1e6:.1f}" for way in ("sent", "received")]
-        rows.append([f"`{confounding}`", f["rounds"], *seconds, *sizes])
+        sizes = f"{sent:.1f} ({sent / RELEASE_MB_SENT[name]:.2f})", f["received_bytes_a_site"] / 1e6
+        rounds = f"{f['rounds']} ({f['rounds'] / RELEASE_ROUNDS[name]:.2f})"
+        rows.append([f"`{name}`", rounds, *seconds, sizes[0], f"{sizes[1]:.1f}"])
     times = ["Seconds, no delay", "With 50 ms", "Waiting"]
     return table(["Estimator", "Rounds", *times, "MB a site sends", "MB it receives"], rows)
 
 
-def demo() -> str:
-    return f"`causalrff demo` takes {figures('demo')['seconds']:.0f} seconds."
+def demo(scale: float) -> str:
+    return f"`causalrff demo` takes {figures(compute.demo, scale)[0]['seconds']:.0f} seconds."
 
+
+SECTIONS = {
+    section.__name__: section
+    for section in (demo, release, round_trip, distance, sites, hospitals, service, pooling, rows)
+}
 
 if __name__ == "__main__":
-    for block in (pooling, gradient, round_trip, growth, hospitals, service, distance, demo):
-        fill("speed.md", {block.__name__: block()})
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sections", nargs="*", help=", ".join(SECTIONS))
+    parser.add_argument(
+        "--scale", type=float, default=1.0, help="under 1, it only prints"
+    )
+    options = parser.parse_args()
+    if unknown := set(options.sections) - set(SECTIONS):
+        parser.error(f"no such section: {', '.join(sorted(unknown))}")
+    for name in options.sections or SECTIONS:
+        print(text := SECTIONS[name](options.scale), end="\n\n", flush=True)
+        if options.scale == 1:
+            fill("speed.md", {name: text})

@@ -1,134 +1,107 @@
-"""What the arithmetic costs: against pooling, against the machine, and as rows and sites grow."""
+"""What a whole study costs: against pooling and the last release, and as rows and sites grow.
 
-import subprocess
-import sys
-import tempfile
+Each function takes a `scale`, by which its numbers of rows or sites are multiplied.
+"""
+
 import time
-import timeit
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
 
 import numpy as np
 import polars as pl
-from threadpoolctl import threadpool_limits
 
 import causalrff
+from benchmarks.double_ml import double_ml
 from benchmarks.peers import boosted_causal_forest, pooled_effects
+from benchmarks.speed.commands import command, release, scratch, simulation
 from benchmarks.store import Figures
 from benchmarks.stroke import STUDY, stroke_sites
-from benchmarks.worlds import World, family_world
-from causalrff.common.queries.designs import Design
-from causalrff.common.queries.rows import DEFAULT_CACHE_BYTES, Rows
+from benchmarks.worlds import REPORTING_SEED, TEST_ROWS, Sample, World, continuous, family_world
+from causalrff.common.models.likelihoods import sigmoid
 
 
-def against_pooling() -> Figures:
-    """The whole command over gRPC, and a causal forest's fit on the same rows already in memory."""
-    world, found = family_world(0, [35_000] * 3, [0] * 3, inputs=20), {}
-    began = time.perf_counter()
-    errors = pooled_effects(boosted_causal_forest(), world) - world.test.effect
-    found["forest"] = {"seconds": time.perf_counter() - began, "pehe": np.sqrt(np.mean(errors**2))}
-    for confounding in ("measured", "latent"):
-        with _files(world, confounding, "csv") as arguments:
-            cost, result = _simulate(*arguments, "--transport", "grpc")
-        found[confounding] = cost | {"pehe": world.root_pehe(result)}
+def narrow_world(rows: int, binary: bool) -> World:
+    """Three sites of `rows` each, with 3 binary covariates of 8. An outcome may be `binary`."""
+    random = np.random.default_rng(REPORTING_SEED)
+
+    def sample(count: int) -> Sample:
+        x = np.column_stack([random.random((count, 3)) < 0.4, random.normal(size=(count, 5))])
+        treatment = (random.random(count) < sigmoid(0.6 * x[:, 3] + x[:, 0] - 0.4)).astype(float)
+        control = np.sin(x[:, 3]) + 0.5 * x[:, 4] + x[:, 0] * (1 + 0.5 * x[:, 5]) - x[:, 2]
+        arms = np.array([control, control + 0.5 + 0.5 * np.tanh(x[:, 4]) + 0.5 * x[:, 1]])
+        arms = sigmoid(arms) if binary else arms
+        mean = np.where(treatment, arms[1], arms[0])
+        outcome = random.binomial(1, mean) if binary else random.normal(mean)
+        return Sample(x, treatment, outcome.astype(float), *arms)
+
+    covariates = [{"type": "binary"}] * 3 + continuous(5)
+    kind = "binary" if binary else "continuous"
+    return World([sample(rows) for _ in range(3)], sample(TEST_ROWS), covariates, kind)
+
+
+def against_pooling(scale: float, covariates: int, outcome: str) -> Figures:
+    """The whole command over gRPC, and the peers' fits on the same rows already in memory.
+
+    The world has 8 or 20 `covariates`, and an `outcome` of that type.
+    """
+    rows, binary = int(35_000 * scale), outcome == "binary"
+    if covariates == 8:
+        world = narrow_world(rows, binary)
+    else:
+        world = family_world(REPORTING_SEED, [rows] * 3, [0] * 3, inputs=covariates, binary=binary)
+    with simulation(world, "csv") as (arguments, out):
+        ours = command(*arguments, "--transport", "grpc")
+        found = {"ours": ours | {"pehe": world.root_pehe(causalrff.load(out))}}
+    for name, effects in [
+        ("forest", lambda: pooled_effects(boosted_causal_forest(), world)),
+        ("double_ml", lambda: double_ml(world)[1]),
+    ]:
+        began = time.perf_counter()
+        pehe = np.sqrt(np.mean((effects() - world.test.effect) ** 2))
+        found[name] = {"seconds": time.perf_counter() - began, "pehe": pehe}
     return found
 
 
-def site_gradient() -> Figures:
-    """One round's arithmetic at a site of 35,000 rows, and its two matrix products alone."""
+def growing_rows(scale: float, rows: int) -> Figures:
+    """One site with so many `rows`, 20 covariates and a binary outcome, from a Parquet file."""
+    world = family_world(REPORTING_SEED, [int(rows * scale)], [0], inputs=20, binary=True)
+    with simulation(world, "parquet") as (arguments, _):
+        return command(*arguments)
+
+
+def _small_sites(sites: float) -> World:
+    count = max(round(sites), 2)
+    return family_world(REPORTING_SEED, [100] * count, [0] * count)
+
+
+def against_release(scale: float) -> Figures:
+    """100 sites of 100 rows over gRPC, with masks, and under release 0.1.0, which had none."""
     found = {}
-    for outcome in ("continuous", "binary"):
-        world = family_world(0, [35_000], [0], inputs=20, binary=outcome == "binary")
-        model, (cohort,) = world.fit().model, world.cohorts().values()
-        for name, budget in (("cached", DEFAULT_CACHE_BYTES), ("past the cache budget", 0)):
-            rows = Rows(model.study, cohort, cache_bytes=budget)
-            designs = [Design(rows, model.fitted.heads, head) for head in range(2)]
-            with threadpool_limits(1):
-                seconds, bare = np.sum([_gradient_seconds(each) for each in designs], axis=0)
-            found[f"{outcome}, {name}"] = {"ms": 1000 * seconds, "bare_ms": 1000 * bare}
+    with release() as source:
+        for name, package in (("ours", None), ("release", source)):
+            with simulation(_small_sites(100 * scale), "csv") as (arguments, _):
+                found[name] = command(*arguments, "--transport", "grpc", source=package)
     return found
 
 
-def _gradient_seconds(design: Design) -> list[float]:
-    shape = (design.columns, design.head.size)
-    weights = 0.1 * np.random.default_rng(0).standard_normal(shape, np.float32)
-    blocks = [design.block(index).design for index in range(design.rows.chunks)]
-    columns = np.ascontiguousarray(weights.T)
-    ways = (
-        lambda: design.loss_and_gradient(weights),
-        lambda: [(block @ columns).T @ block for block in blocks],
-    )
-    return [min(timeit.repeat(way, number=1, repeat=9)) for way in ways]
+def growing_sites(scale: float, sites: int) -> Figures:
+    """So many `sites` of 100 rows, in memory, with the size of their result folder."""
+    with simulation(_small_sites(sites * scale), "csv") as (arguments, out):
+        cost = command(*arguments)
+        return cost | {"mb": sum(file.stat().st_size for file in out.rglob("*")) / 1e6}
 
 
-def growing_rows() -> Figures:
-    """One site with 30 covariates, from a Parquet file, under the default cache budget."""
-    found = {}
-    for rows in (50_000, 500_000, 5_000_000):
-        with _files(family_world(0, [rows], [0], inputs=30), "measured", "parquet") as arguments:
-            found[f"{rows:,}"], _ = _simulate(*arguments)
-    return found
+def hospitals(scale: float, column: str) -> Figures:
+    """The stroke trial's largest countries in memory, with a site for each value of a `column`."""
+    countries = list(stroke_sites(least_rows=200).values())
+    with scratch() as folder:
+        data, out = folder / "trial.csv", folder / "result"
+        pl.concat(countries[: max(round(len(countries) * scale), 2)]).write_csv(data)
+        cost = command("simulate", STUDY, "--data", data, "--site-column", column, "--out", out)
+        result = causalrff.load(out)
+    effect = result.effects["doubly_robust"].model_dump()
+    return cost | effect | {"sites": len(result.results.sites)}
 
 
-def hospitals() -> Figures:
-    """The stroke trial in memory: by country, and by hospital."""
-    largest = pl.concat(stroke_sites(least_rows=200).values())
-    everybody = pl.concat(stroke_sites().values())
-    found = {}
-    with tempfile.TemporaryDirectory() as folder:
-        data = Path(folder) / "trial.csv"
-        for name, rows, column in [
-            ("The 17 largest countries", largest, "COUNTRY"),
-            ("The same rows by hospital", largest, "HOSPNUM"),
-            ("Every hospital", everybody, "HOSPNUM"),
-        ]:
-            rows.write_csv(data)
-            cost, result = _simulate(STUDY, "--data", data, "--site-column", column)
-            effect = result.effects["doubly_robust"].model_dump()
-            found[name] = cost | effect | {"sites": len(result.results.sites)}
-    return found
-
-
-def demo() -> Figures:
-    return _command("demo")
-
-
-@contextmanager
-def _files(world: World, confounding: str, form: str) -> Iterator[list[object]]:
-    """The arguments of `simulate`, for a study file and a data file for each site."""
-    study = world.study(confounding)
-    with tempfile.TemporaryDirectory() as folder:
-        plan = Path(folder) / "study.toml"
-        plan.write_text(
-            f'name = "speed"\nconfounding = "{confounding}"\ntreatment.column = "w"\n'
-            'outcome = { column = "y", type = "continuous" }\n'
-            + "".join(f'covariates.{name}.type = "continuous"\n' for name in study.covariates)
-        )
-        arguments: list[object] = [plan]
-        for name, site in zip(world.names, world.sites, strict=True):
-            rows = pl.from_numpy(site.covariates, list(study.covariates))
-            rows = rows.with_columns(w=site.treatment.astype(int), y=site.outcome)
-            path = plan.with_name(f"{name}.{form}")
-            getattr(rows, f"write_{form}")(path)
-            arguments += ["--site", f"{name}={path}"]
-        yield arguments
-
-
-def _simulate(*arguments: object) -> tuple[Figures, causalrff.Result]:
-    with tempfile.TemporaryDirectory() as out:
-        return _command("simulate", *arguments, "--out", out), causalrff.load(out)
-
-
-def _command(*arguments: object) -> Figures:
-    """Its wall time, and the peak memory of its largest process."""
-    # A process inherits the peak of the one that starts it, so a small one stands in between.
-    launcher = (
-        "import resource, subprocess, sys;"
-        "subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL);"
-        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
-    )
-    command = [sys.executable, "-c", launcher, sys.executable, "-m", "causalrff"]
-    began = time.perf_counter()
-    kibibytes = int(subprocess.check_output([*command, *map(str, arguments)]))
-    return {"seconds": time.perf_counter() - began, "gib": kibibytes / 2**20}
+def demo(scale: float) -> Figures:
+    """`causalrff demo`, which has one size."""
+    with scratch() as folder:
+        return command("demo", "--out", folder / "demo")

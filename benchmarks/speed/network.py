@@ -1,4 +1,7 @@
-"""What the network costs: a round, many sites, many studies, and a long link."""
+"""What the network costs: a round, many studies, and a long link.
+
+Each function takes a `scale`, by which its numbers of studies or sites are multiplied.
+"""
 
 import math
 import os
@@ -6,18 +9,17 @@ import socket
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from functools import partial
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
 import polars as pl
 
+from benchmarks.speed.commands import scratch
 from benchmarks.speed.echo import echo
 from benchmarks.speed.relay import Relay
 from benchmarks.store import Figures
@@ -25,6 +27,8 @@ from benchmarks.stroke import STUDY, stroke_sites
 from benchmarks.worlds import family_world
 from causalrff.client.analyst.calls import Analyst
 from causalrff.client.site.policy import NO_POLICY
+from causalrff.common.queries.fit import FIT
+from causalrff.common.queries.tune import TUNE
 from causalrff.common.records import Record
 from causalrff.common.study.plan import Study, read_study
 from causalrff.proto.arrays import to_bytes
@@ -37,38 +41,41 @@ from causalrff.simulation.sources import Sources
 ROUND_TRIP_SECONDS = 0.05
 
 
-def round_cost(studies: int = 20) -> Figures:
-    """The median round of real studies at one site, and an echo of its bytes timed right after it.
+def round_cost(scale: float) -> Figures:
+    """The median round of real studies at two sites, and an echo of one's bytes timed right after.
 
-    A round runs from the coordinator's asking to its having journalled the total. The site's own
-    arithmetic, on 50 rows, is timed in memory and taken off, since the echo does none.
+    A round runs from the coordinator's asking to its having journalled the total, masks included.
+    One site's arithmetic, on 100 rows, is timed in memory and taken off, since the echo does none.
     """
-    study, sources = _generated([50], outcome="binary")
+    study, sources = _generated([100, 100], binary=True, model={"transfer": "pooled"})
     times: defaultdict[tuple[str, str], list[float]] = defaultdict(list)
 
-    def timed(federation: type, key: str, then: Callable[..., None] = lambda *_: None) -> Any:
-        total = federation.total
-
-        def asking(self: Any, query: Any, requests: Any) -> Any:
-            began = time.perf_counter()
-            totals = total(self, query, requests)
-            times[query.name, key].append(time.perf_counter() - began)
-            then(query, *requests.values())
-            return totals
-
-        return patch.object(federation, "total", asking)
-
-    def echo_it(query: Any, request: Any) -> None:
+    def journalled(journal: Journal, query: Any, requests: Any) -> Any:
+        began = time.perf_counter()
+        totals = total(journal, query, requests)
+        times[query.name, "round"].append(time.perf_counter() - began)
+        request = requests[study.sites[0]]
         # A request's parts cross the wire only when they are new.
         out = sum(len(to_bytes(part.own_arrays())) for part in _unseen(request, seen))
         back = 8 * math.prod(query.masked_shape(study, request))
         times[query.name, "echo"].append(exchange(out, back))
         times[query.name, "bytes"].append(out + back)
+        return totals
 
-    with _scratch() as folder, echo(folder) as exchange, loopback.federation(study, sources) as net:
-        for _ in range(studies):
+    def timed(query: Any) -> Any:
+        def computing(*arguments: Any, compute: Any = query.compute) -> Any:
+            began = time.perf_counter()
+            reply = compute(*arguments)
+            times[query.name, "arithmetic"].append(time.perf_counter() - began)
+            return reply
+
+        return patch.object(query, "compute", computing)
+
+    total = Journal.total
+    with scratch() as folder, echo(folder) as exchange, loopback.federation(study, sources) as net:
+        for _ in range(math.ceil(10 * scale)):
             seen: set[bytes] = set()
-            with timed(Journal, "round", echo_it), timed(memory.MemoryFederation, "arithmetic"):
+            with patch.object(Journal, "total", journalled), timed(TUNE), timed(FIT):
                 net.conduct(study, _quiet)
                 memory.run(study, sources, None, _quiet)
 
@@ -82,30 +89,12 @@ def round_cost(studies: int = 20) -> Figures:
             "ratio": (ms["round_ms"] - ms["arithmetic_ms"]) / ms["echo_ms"],
         }
 
-    return {"small": figures("tune"), "large": figures("gradient")}
+    return {name: figures(name) for name in (TUNE.name, FIT.name)}
 
 
-def many_sites(sites: int = 100, rows: int = 100) -> Figures:
-    """One study, with a connection and a certificate for each site, against the same in memory."""
-    study, sources = _generated([rows] * sites)
-    began = time.perf_counter()
-    found, _ = loopback.run(study, sources, None, _quiet)
-    middle = time.perf_counter()
-    expected, _ = memory.run(study, sources, None, _quiet)
-    return {
-        "sites": sites,
-        "rounds": found.rounds,
-        "grpc_seconds": middle - began,
-        "memory_seconds": time.perf_counter() - middle,
-        "difference": abs(
-            found.effects[found.primary].estimate - expected.effects[found.primary].estimate
-        ),
-    }
-
-
-def coordinator_memory(studies: int = 50) -> Figures:
+def coordinator_memory(scale: float) -> Figures:
     """The resident memory of `causalrff coordinator serve` after each of many different studies."""
-    study, sources = _generated([100] * 3)
+    (study, sources), studies = _generated([100] * 3), max(round(50 * scale), 5)
     resident = []
     with _served(study, sources) as (net, pid):
         for seed in range(studies):
@@ -117,13 +106,14 @@ def coordinator_memory(studies: int = 50) -> Figures:
     return {"early_mib": early, "late_mib": late, "ratio": late / early, "each_mib": resident}
 
 
-def distance(confounding: str) -> Figures:
+def distance(scale: float, confounding: str) -> Figures:
     """The stroke trial's 17 largest countries, a process each, near and far from the coordinator.
 
     Waiting is the longer of the time that the delay added and one round trip a round: sites that
     share two cores compute during each other's delays, which real ones could not gain from.
     """
-    sources = Sources.of_sites(stroke_sites("COUNTRY", least_rows=200))
+    countries = list(stroke_sites("COUNTRY", least_rows=200).items())
+    sources = Sources.of_sites(dict(countries[: max(round(len(countries) * scale), 2)]))
     plan = read_study(STUDY).model_dump(exclude_defaults=True)
     study = Study.model_validate(plan | {"confounding": confounding, "sites": sources.names})
     seconds = []
@@ -144,15 +134,6 @@ def distance(confounding: str) -> Figures:
     }
 
 
-LINES: dict[str, Callable[[], Figures]] = {
-    "round": round_cost,
-    "many_sites": many_sites,
-    "coordinator_memory": coordinator_memory,
-    "distance_measured": partial(distance, "measured"),
-    "distance_latent": partial(distance, "latent"),
-}
-
-
 def _unseen(record: Record, seen: set[bytes]) -> Iterator[Record]:
     yield record
     for part in record.parts().values():
@@ -161,9 +142,9 @@ def _unseen(record: Record, seen: set[bytes]) -> Iterator[Record]:
             yield from _unseen(part, seen)
 
 
-def _generated(rows: Sequence[int], outcome: str = "continuous") -> tuple[Study, Sources]:
-    world = family_world(0, rows, [0] * len(rows), binary=outcome == "binary")
-    study = world.study(sites=world.names)
+def _generated(rows: Sequence[int], binary: bool = False, **keys: Any) -> tuple[Study, Sources]:
+    world = family_world(0, rows, [0] * len(rows), binary=binary)
+    study = world.study(sites=world.names, **keys)
     frames = {
         name: pl.DataFrame(site.covariates, list(study.covariates), orient="row").with_columns(
             w=site.treatment, y=site.outcome
@@ -177,7 +158,7 @@ def _generated(rows: Sequence[int], outcome: str = "continuous") -> tuple[Study,
 def _served(study: Study, sources: Sources) -> Iterator[tuple[loopback.Loopback, int]]:
     """A federation whose coordinator has a process to itself, and that process's id."""
     with ExitStack() as stack:
-        root = stack.enter_context(_scratch())
+        root = stack.enter_context(scratch())
         with socket.create_server((cluster.HOST, 0)) as probe:
             hub = CoordinatorFolder.create(root / "hub", *probe.getsockname())
         cluster.enrol(hub, hub.authority(), root / "analyst", "analyst", "analyst")
@@ -197,12 +178,6 @@ def _served(study: Study, sources: Sources) -> Iterator[tuple[loopback.Loopback,
         sites = stack.enter_context(closing(SiteProcesses()))
         sites.begin(folders := {name: root / name for name in sources.names})
         yield loopback.Loopback(Analyst(root / "analyst"), sites, folders), service.pid
-
-
-@contextmanager
-def _scratch() -> Iterator[Path]:
-    with tempfile.TemporaryDirectory() as folder:
-        yield Path(folder)
 
 
 def _quiet(stage: str, rounds: int) -> None:
