@@ -12,6 +12,9 @@ import pytest
 import typer.main
 
 from causalrff.cli.app import app
+from causalrff.common.queries.base import SummedQuery
+from causalrff.common.queries.catalogue import queries_for
+from causalrff.common.study.plan import read_study
 from causalrff.proto.codes import ENDINGS, PAUSES
 from causalrff.proto.v1 import causalrff_pb2 as wire
 from causalrff.server.service.metrics import Metrics
@@ -67,3 +70,12 @@ def test_every_code_and_metric_is_documented():
     for metric in Metrics().registry.collect():
         if metric.name.startswith("causalrff_"):
             assert f"`{metric.name.removeprefix('causalrff_')}" in page("operator.md")
+
+
+@pytest.mark.parametrize("name", ["latent", "private"])
+def test_the_wire_page_lists_every_query_under_its_kind(name):
+    own, summed, private = page("wire.md").split("\n## ")[2:5]
+    study = read_study(ROOT / f"tests/released/format1/studies/{name}.toml")
+    for query in queries_for(study).values():
+        section = private if study.privacy else summed if isinstance(query, SummedQuery) else own
+        assert f"| `{query.name}` | {query.max_rounds} |" in section
