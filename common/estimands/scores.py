@@ -40,7 +40,10 @@ class Nuisances:
 
 @dataclass(frozen=True)
 class ModelErrors:
-    """How far the models may be off for each row, in its own arm: (rows,) posterior SDs."""
+    """How far the models may be off for each row, in its own arm: (rows,) posterior SDs.
+
+    Of a probability's error, only the part that is aligned with the outcome model's is given.
+    """
 
     expected: Array
     propensity: Array  # of its logit
@@ -98,7 +101,7 @@ class Estimand(ABC):
         )
 
     def bias_bounds(self, patients: Nuisances, errors: ModelErrors) -> Array:
-        """(rows, arms): the most bias that the `patients`' values have, given the models' `errors`.
+        """(rows, arms): the bias that the `patients`' values may have, given the models' `errors`.
 
         A doubly robust score is off by the outcome model's error times the relative error of its
         weight. Confounding aligns the two, so they do not average out, and small studies show it.

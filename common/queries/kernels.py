@@ -51,7 +51,7 @@ class TunedKernels(Checked):
     def features(self, study: Study, index: int) -> Features:
         """Those of the `study`'s model at this `index`."""
         model, settings = self.models(study)[index], study.model
-        keys = model.name, model.parts, settings.kernel, settings.frequencies, study.seed
+        keys = model.name, model.parts, settings.kernel, settings.frequencies
         return _features(self, index, *keys)
 
     def design(self, study: Study, index: int, own: Array, terms: Terms) -> Design:
@@ -78,11 +78,12 @@ class TunedKernels(Checked):
 
 @lru_cache(maxsize=16)  # sites in one process derive them once
 def _features(
-    kernels: TunedKernels, index: int, model: str, parts: int, kernel: str, count: int, seed: int
+    kernels: TunedKernels, index: int, model: str, parts: int, kernel: str, count: int
 ) -> Features:
     basis, parameters = kernels.basis, np.exp(kernels.tuned.parameters[index])
     roster, inputs = basis.layout.roster, basis.standardiser.inputs
-    drawn = KERNELS[kernel].frequencies(np.random.default_rng([seed, index]), inputs, count)
+    # Every study has the same draw, so that nobody can shop among seeds for a result.
+    drawn = KERNELS[kernel].frequencies(np.random.default_rng(index), inputs, count)
     learned = slice(None if model == OUTCOME else 0)
     information = (
         roster.rows.sum()

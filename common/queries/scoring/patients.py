@@ -115,10 +115,15 @@ class ScoredSite:
 
     def _errors(self, index: int, predictions: Array) -> ModelErrors:
         def of_logit(name: str) -> Array:
-            model = self._models.get(name)
-            return (
-                model.errors(index) / model.likelihood.sd if model else np.zeros(len(predictions))
-            )
+            if name not in self._models:
+                return np.zeros(len(predictions))
+            # The errors are taken to be as closely aligned as the two fitted functions are.
+            first = self._held_out[0]
+            pair = np.array([first[each][0].mean(axis=1) for each in (OUTCOME, name)], float)
+            pair -= pair.mean(axis=1, keepdims=True)
+            alignment = abs(pair[0] @ pair[1]) / (np.prod(np.linalg.norm(pair, axis=1)) + 1e-30)
+            model = self._models[name]
+            return np.asarray(alignment * model.errors(index) / model.likelihood.sd)
 
         step = self._models[OUTCOME].errors(index) / 2
         expected = self._means(predictions + step) - self._means(predictions - step)
