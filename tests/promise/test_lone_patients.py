@@ -15,7 +15,7 @@ from tests.released.recoveries import lone_patients
 # A site tunes on all of so few rows at once, so their secret order changes no sum.
 ROWS = 96
 # These use the site's own model, which does adjust for the mark, and its weights stay at home.
-SCORES = {"score", "site_score", "omission"}
+SCORES = {"score", "site_score", "omission", "latent_bias", "latent_own_bias"}
 
 
 def readable(name, array):
@@ -72,6 +72,7 @@ def event(sites, patient):
         ("continuous", gap, {"model": {"transfer": "pooled"}}),
         ("binary", level, {"subgroups": ["stage"]}),
         ("binary", event, {}),
+        pytest.param("continuous", level, {"confounding": "latent"}, marks=pytest.mark.slow),
     ],
 )
 def test_no_lent_sum_or_count_depends_on_who_has_the_mark(outcome, mark, keys):
