@@ -114,9 +114,7 @@ SECTIONS = {
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sections", nargs="*", help=", ".join(SECTIONS))
-    parser.add_argument(
-        "--scale", type=float, default=1.0, help="under 1, it only prints"
-    )
+    parser.add_argument("--scale", type=float, default=1.0, help="under 1, it only prints")
     options = parser.parse_args()
     if unknown := set(options.sections) - set(SECTIONS):
         parser.error(f"no such section: {', '.join(sorted(unknown))}")
