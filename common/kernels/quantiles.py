@@ -89,13 +89,15 @@ class RunningCounts:
             chosen |= {np.searchsorted(self.below, low)} if low and min(chosen) in ties else set()
             beyond = high < self.rows and max(chosen) - 1 in ties
             chosen |= {np.searchsorted(self.below, high, "right") - 1} if beyond else set()
-        kept, last = [], 0
-        for at in sorted(chosen):
-            gaps = self.below[at] - last, self.rows - self.below[at]
-            if not any(0 < gap < self.min_cell for gap in gaps):
+        # Where few rows lie between two knots, a tie's is the one to keep.
+        kept, ranks = [], np.array([0, self.rows])
+        for at in sorted(chosen, key=lambda at: (at not in ties and at - 1 not in ties, at)):
+            if not np.any(
+                (ranks != self.below[at]) & (np.abs(ranks - self.below[at]) < self.min_cell)
+            ):
                 kept.append(at)
-                last = self.below[at]
-        return self.edges[kept]
+                ranks = np.append(ranks, self.below[at])
+        return np.asarray(self.edges[sorted(kept)])
 
     def _spread(self) -> float:
         """The least that the middle four fifths of the rows are known to span."""

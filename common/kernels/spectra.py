@@ -96,14 +96,6 @@ def fourier_features(points: Array, frequencies: Array) -> Array:
     return features
 
 
-def phase_slopes(values: Array, slopes: Array) -> Array:
-    """The (rows, B) gradient in the phases, from `fourier_features` and the (rows, 2B) gradient in them."""
-    half = values.shape[-1] // 2
-    through: Array = slopes[..., half:] * values[..., :half]
-    through -= slopes[..., :half] * values[..., half:]
-    return through
-
-
 def _squared_distances(points: Array) -> Array:
     lengths = np.einsum("ij,ij->i", points, points)
     squared: Array = points @ (-2 * points.T)

@@ -175,8 +175,28 @@ class TermSearch:
         scores = np.where(
             variance > 1e-6 * whole, (pull - share * all_pull) ** 2 / (variance + 1e-9), 0
         )
+        if straighten:
+            scores = np.maximum(
+                scores, _jump_scores(pull, size, all_pull, whole) * self._continuous[:, None]
+            )
         upper = pull**2 * (whole - size) >= (all_pull - pull) ** 2 * size
         return scores, np.where(upper | straighten, Shape.ABOVE, Shape.BELOW)
+
+
+def _jump_scores(pull: Array, size: Array, all_pull: Array, whole: Array) -> Array:
+    """(inputs, knots): the z² of the difference between the two bins above a knot and the two below.
+
+    Fourier features can follow a large step so closely that only a ripple at the knot is left.
+    The arguments are the sums above each knot, and over all the rows.
+    """
+
+    def sides(above: Array, total: Array) -> tuple[Array, Array]:
+        padded = np.hstack([total, total, above, 0 * total, 0 * total])
+        return above - padded[:, 4:], padded[:, :-4] - above
+
+    (upper, lower), (first, second) = sides(pull, all_pull), sides(size, whole)
+    variance = first * second * (first + second)
+    return np.where(variance > 1e-6, (upper * second - lower * first) ** 2 / (variance + 1e-9), 0)
 
 
 def _complements(term: Term) -> Iterator[Term]:

@@ -1,24 +1,8 @@
-"""The transfer kernel: how each site's weights are mixed from everybody's."""
+"""The paper's bound on what transfer between sites can gain."""
 
 import numpy as np
 
 from causalrff.common.records import Array
-
-
-def mixing_matrix(factors: Array) -> Array:
-    """Λ: the (sites, sites) factors, ones on their diagonal, with every row scaled to length one.
-
-    Site s uses β_s = Σ_v Λ_sv θ_v, so each site has the same prior however much it borrows.
-    """
-    mixing: Array = factors / np.linalg.norm(factors, axis=1, keepdims=True)
-    return mixing
-
-
-def uniform_factors(sites: int, factor: float) -> Array:
-    """One factor for every pair: 1 is a pooled model, and 0 a model for each site."""
-    factors = np.full((sites, sites), factor)
-    np.fill_diagonal(factors, 1.0)
-    return factors
 
 
 def minimax_lower_bound(rows: Array, factors: Array, covariates: int, frequencies: int) -> float:

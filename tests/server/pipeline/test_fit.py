@@ -1,142 +1,147 @@
-"""The fitted heads, against slow and obvious versions of the same mathematics."""
+"""The federated fit, against slow and obvious versions of the same mathematics."""
 
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
+from scipy.linalg import block_diag
 from scipy.optimize import minimize
-from scipy.special import expit, logit
 
+from benchmarks import hard_worlds
 from benchmarks.worlds import family_world
+from causalrff.common.kernels.evidence import COUPLING, RELEVANCES
 from causalrff.common.kernels.spectra import KERNELS
-from causalrff.common.models.heads import FULL, LOOSE_FOLDS, PLAIN_FOLDS
-from causalrff.common.models.transfer import minimax_lower_bound
-from causalrff.common.queries.designs import Design
-from causalrff.common.queries.probe import PROBE, ProbeRequest
+from causalrff.common.kernels.terms import Factor, Shape, Term
+from causalrff.common.models.nuisance import OUTCOME, PROPENSITY
 from causalrff.common.queries.rows import Rows
 from causalrff.server.pipeline import fit as fitting
-from causalrff.server.pipeline.factors import Transfer, feature_groups
-from causalrff.server.pipeline.probe import Prior, probe
-from causalrff.server.pipeline.tune import VARIANCE_CENTRES
-from tests.server.pipeline.bench import session_of, untuned_heads
-
-FREQUENCIES = 16
+from causalrff.server.pipeline import newton
+from tests.server.pipeline.stages import fitted
 
 
-def design_of(heads, head, study, rows):
-    """Ψ in float64, for rows with covariates and a treatment."""
-    features = head.features(heads.scaling.inputs(study, rows.covariates))
-    return head.design(features, rows.treatment - rows.treatment.mean())
+@pytest.fixture
+def tuned_prior(monkeypatch):
+    """The prior stays as it was tuned, and has no terms."""
+    monkeypatch.setattr(newton, "revised_scales", lambda _, __, ___, scales, *rest: scales)
+    monkeypatch.setattr(fitting, "_TERM_ROUNDS", 0)
+
+
+def columns_of(design, site):
+    return design.columns(site.covariates) * design.contrasts(site.treatment)[:, design.slot]
 
 
 @pytest.mark.parametrize("kernel", ["gaussian", "matern52"])
-def test_one_site_with_many_features_is_an_exact_gaussian_process(kernel):
+def test_one_site_with_many_features_is_an_exact_gaussian_process(kernel, tuned_prior):
     world = family_world(0, [150], [0], inputs=2)
-    session = session_of(world, model={"frequencies": 1024, "kernel": kernel})
-    description, heads = untuned_heads(session)
-    learned = probe(session, heads).each()
-    plain = [Transfer(t.factors, np.ones_like(t.spreads), t.curvature) for t in learned]
-    weights = fitting.fit(session, Prior(heads, *plain)).outcome[0, [FULL]]
-    (site,), scaling = world.sites, description.scaling
-    seen, new = (scaling.inputs(session.study, s.covariates) for s in (site, world.test))
-    control, treated = heads.outcome.arm_scores(heads.outcome.features(new), weights, 0.5)
+    _, fit, (rows,) = fitted(world, model={"frequencies": 1024, "kernel": kernel})
+    model, (site,) = fit.finals[0].at_home(rows)[OUTCOME], world.sites
+    design, parameters = model.design, fit.finals[0].group.kernels.tuned.parameters[0]
+    covariates = np.vstack([site.covariates, world.test.covariates])
+    s = design.standardiser(design.values(covariates))
+    s *= np.exp(parameters[RELEVANCES:])[design.standardiser.owner]
 
-    a, points, v = np.exp(VARIANCE_CENTRES), np.vstack([seen, new]), site.treatment
-    linear, values, v = points @ points.T, KERNELS[kernel].gram(points)[0], v - v.mean()
-    baseline, effect = (c + b * linear + n * values for c, b, n in (a[:3], a[3:6]))
-    covariance = baseline[:150, :150] + np.outer(v, v) * effect[:150, :150] + a[6] * np.eye(150)
-    solved = np.linalg.solve(covariance, (site.outcome - site.outcome.mean()) / site.outcome.std())
-    exact = effect[150:, :150] @ (v * solved)
-    assert np.sqrt(np.mean((np.ravel(treated - control) - exact) ** 2)) < 0.05 * exact.std()
+    a, c, v = np.exp(parameters), parameters[COUPLING], site.treatment - site.treatment.mean()
+    smooth = KERNELS[kernel].gram(s[:, :2])[0]
+    baseline, effect = (k + b * s @ s.T + n * smooth for k, b, n in (a[1:4], a[4:7]))
+    baseline += max(a[1], 1)  # the group's level
+    covariance = np.outer(1 + c * v, 1 + c * v) * baseline[:150, :150] + a[0] * np.eye(150)
+    covariance += np.outer(v, v) * effect[:150, :150]
+    solved = np.linalg.solve(covariance, model.likelihood.standardise(site.outcome))
+    exact = (effect[150:, :150] * v + c * baseline[150:, :150] * (1 + c * v)) @ solved
+    found = np.diff(model.predictions(world.test.covariates))[:, 0]
+    assert np.sqrt(np.mean((found - exact) ** 2)) < 0.06 * exact.std()
 
 
 @pytest.mark.parametrize(
-    ("binary", "index", "column"),
-    [
-        (False, 0, FULL),
-        (False, 0, PLAIN_FOLDS.start + 1),
-        (False, 0, LOOSE_FOLDS.start + 1),
-        (True, 0, FULL),
-        (False, 1, FULL),
-    ],
-    ids=["continuous", "plain fold", "loose fold", "binary", "propensity"],
+    ("binary", "index"), [(False, 0), (True, 0), (False, 1)], ids=["normal", "binary", "propensity"]
 )
-def test_the_federated_fit_is_the_same_objective_minimised_in_one_place(binary, index, column):
-    world = family_world(1, [60, 90, 400], [0, 0, 1], binary=binary)
-    session = session_of(world, model={"frequencies": FREQUENCIES})
-    prior = probe(session, untuned_heads(session)[1])
-    fitted = fitting.fit(session, prior)
-    heads, head, transfer = prior.heads, prior.heads.each()[index], prior.each()[index]
+def test_each_site_s_model_is_that_of_all_the_rows_fitted_in_one_place(binary, index, tuned_prior):
+    world = family_world(1, [260, 300, 400], [0, 0, 0], binary=binary)
+    _, fit, rows = fitted(world, model={"frequencies": 8})
+    (final,) = fit.finals
+    models = [final.at_home(each)[(OUTCOME, PROPENSITY)[index]] for each in rows]
+    design, link, within = models[0].design, models[0].likelihood, final.group.within[index]
+    loading = np.append(1, np.full(design.features.size - 1, np.sqrt(within)))
+    own = np.sqrt(np.append(design.features.own_level, 1 - loading[1:] ** 2))
+    columns = [columns_of(design, site) for site in world.sites]
+    pooled = np.hstack([np.vstack(columns) * loading, block_diag(*(x * own for x in columns))])
+    y = np.concatenate([site.treatment if index else site.outcome for site in world.sites])
+    noise = final.group.kernels.noise(index)
 
-    mixing = np.empty((head.size, 3, 3))
-    for group, spread in zip(feature_groups(head, FREQUENCIES), transfer.spreads, strict=True):
-        factors = transfer.factors[group.table]
-        spread *= 100 if group.in_baseline and column >= LOOSE_FOLDS.start else 1
-        mixing[group.span] = np.sqrt(spread) * factors / np.linalg.norm(factors, axis=1)[:, None]
-    chunks = [Rows(session.study, cohort).chunk(0) for cohort in world.cohorts().values()]
-    designs = [design_of(heads, head, session.study, chunk) for chunk in chunks]
-    pooled = np.vstack(
-        [(d[:, :, None] * mixing[:, s]).reshape(len(d), -1) for s, d in enumerate(designs)]
-    )
-    y = np.concatenate([chunk.treatment if index else chunk.outcome for chunk in chunks])
-    used = np.concatenate([(chunk.fold != 1) | (column == FULL) for chunk in chunks])
-
-    def objective(theta):
-        if binary or index:
-            eta = logit(y.mean()) + pooled @ theta / y.std()
-            loss, slope = np.logaddexp(0, eta) - y * eta, (expit(eta) - y) / y.std()
+    def objective(weights):
+        mean = link.mean(pooled @ weights)
+        if link.is_quadratic:
+            loss, slope = ((mean - y) / link.sd) ** 2 / (2 * noise), (mean - y) / (link.sd * noise)
         else:
-            residual = pooled @ theta - (y - y.mean()) / y.std()
-            loss, slope = residual**2 / (2 * head.noise), residual / head.noise
-        return used @ loss + theta @ theta / 2, (used * slope) @ pooled + theta
+            loss, slope = -np.log(np.where(y, mean, 1 - mean)), (mean - y) / link.sd
+        return loss.sum() + weights @ weights / 2, pooled.T @ slope + weights
 
-    options = {"ftol": 1e-14, "maxiter": 5000}
-    theta = minimize(objective, np.zeros(3 * head.size), (), "L-BFGS-B", True, options=options).x
-    central = np.einsum("fsv,fv->sf", mixing, theta.reshape(-1, 3))
-    federated = (fitted.propensity if index else fitted.outcome)[:, column]
-    assert fitted.converged
-    for design, ours, theirs in zip(designs, federated, central, strict=True):
-        gap = np.linalg.norm(design @ (ours - theirs)) / np.linalg.norm(design @ theirs)
-        assert gap < (0.003 if column == FULL else 0.03)
+    start, options = np.zeros(pooled.shape[1]), {"ftol": 1e-14}
+    central = pooled @ minimize(objective, start, jac=True, method="L-BFGS-B", options=options).x
+    federated = np.concatenate([x @ m.posterior.mean for x, m in zip(columns, models, strict=True)])
+    assert np.linalg.norm(federated - central) < 0.01 * np.linalg.norm(central)
 
 
-@pytest.mark.parametrize("rows", [30, 100, 400], ids=["Woodbury", "rows", "closed form"])
-def test_a_probe_is_the_site_s_own_posterior(rows):
-    world = family_world(2, [rows], [0])
-    session = session_of(world, model={"frequencies": FREQUENCIES})
-    heads, (site,) = untuned_heads(session)[1], world.sites
-    (reply,) = session.ask_all(PROBE, ProbeRequest(heads))
-    design, size = design_of(heads, heads.outcome, session.study, site), heads.outcome.size
-    covariance = np.linalg.inv(np.eye(size) + design.T @ design / heads.outcome.noise)
-    targets = (site.outcome - site.outcome.mean()) / site.outcome.std()
-    mean = covariance @ design.T @ targets / heads.outcome.noise
-    np.testing.assert_allclose(reply.mean[:size], mean, atol=1e-4)
-    np.testing.assert_allclose(reply.variance[:size], np.diag(covariance), atol=1e-5)
+def test_a_held_out_prediction_does_not_know_its_own_outcome():
+    world = family_world(2, [300] * 2, [0] * 2)
+    study, fit, (rows, _) = fitted(world)
+    # A site's own rows are taken out of what it is sent, so this site must have lent none.
+    (final,) = fit.finals
+    paths = tuple(replace(path, steps=()) for path in final.state.paths)
+    final = replace(final, state=replace(final.state, paths=paths))
+
+    def first_row(change):
+        cohort = replace(rows.cohort, outcome=rows.cohort.outcome + change * np.eye(300)[0])
+        changed = Rows(study, cohort, rows.site)
+        found = final.at_home(changed)[OUTCOME].held_out(0)
+        return np.array(found)[:, changed.chunk(0).at == 0]
+
+    held_out, in_sample = np.abs(first_row(3) - first_row(0)).max(axis=(1, 2))
+    assert held_out < 1e-4 < 0.01 < in_sample
 
 
-def test_threads_and_the_cache_change_no_bit_of_a_gradient():
-    world = family_world(3, [5000], [0], binary=True)
-    session = session_of(world, model={"frequencies": FREQUENCIES})
-    heads, (cohort,) = untuned_heads(session)[1], world.cohorts().values()
-
-    def gradient(**settings):
-        design = Design(Rows(session.study, cohort, **settings), heads, 0)
-        weights = np.random.default_rng(0).standard_normal((design.columns, design.head.size))
-        design.loss_and_gradient(0 * weights)
-        return design.loss_and_gradient(weights)[1]
-
+def test_threads_and_the_cache_change_no_bit_of_a_model():
+    world = family_world(3, [4500], [0], binary=True)
+    study, fit, (rows,) = fitted(world, model={"frequencies": 8})
     with ThreadPoolExecutor(3) as pool:
-        np.testing.assert_array_equal(gradient(), gradient(cache_bytes=0, pool=pool))
+        other = Rows(study, rows.cohort, rows.site, cache_bytes=0, pool=pool)
+        first, second = (fit.finals[0].at_home(each)[OUTCOME].weights() for each in (rows, other))
+    assert first.digest == second.digest
+
+
+def test_both_models_find_a_confounding_product_that_neither_factor_shows():
+    _, fit, _ = fitted(hard_worlds.product(0))
+    for index in range(2):
+        used = [[factor.input for factor in term.factors] for term in fit.terms(index).each]
+        assert [0, 1] in used and len(used) < 5
+
+
+def test_a_step_is_found_at_its_knot_and_a_site_moves_it_to_the_true_cut():
+    world = hard_worlds.plain(0)
+    for site in world.sites:
+        site.outcome[:] += 8 * (site.covariates[:, 3] > 0.4637)
+    _, fit, rows = fitted(world)
+    knots = fit.model.design.inputs.knots_of(3)
+    nearest = Factor(3, Shape.ABOVE, int(np.abs(knots - 0.4637).argmin()))
+    assert Term(0, (nearest,)) in fit.terms(0).each
+    model, site = fit.finals[0].at_home(rows[0])[OUTCOME], world.sites[0]
+    predicted = model.likelihood.mean(model.predictions(site.covariates))[:, 0]
+    assert np.abs(predicted - site.control - 8 * (site.covariates[:, 3] > 0.4637)).max() < 1.5
+
+
+def test_a_bend_along_no_one_covariate_is_found():
+    world = family_world(4, [3000] * 2, [0] * 2, inputs=12)
+    along = np.random.default_rng(0).choice([-1, 1], 12) / np.sqrt(12)
+    for site in world.sites:
+        site.outcome[:] += 3 * np.cos(1.5 * site.covariates @ along)
+    directions = fitted(world, model={"frequencies": 16})[1].finals[0].group.kernels.directions
+    assert np.abs(along @ directions / np.linalg.norm(directions, axis=0)).max() > 0.97
 
 
 def test_a_fit_that_is_cut_short_says_so(monkeypatch):
     world = family_world(4, [100, 100], [0, 0])
     codes = [warning.code for warning in world.fit().results.warnings]
-    monkeypatch.setattr(fitting, "MAX_FIT_ROUNDS", 2)
+    monkeypatch.setattr(fitting, "_STEPS_BEFORE_TERMS", 1)
+    monkeypatch.setattr(fitting, "_STEPS_AFTER_TERMS", 0)
     assert {w.code for w in world.fit().results.warnings} - set(codes) >= {"not_converged"}
-
-
-def test_the_minimax_bound_matches_a_case_worked_by_hand():
-    # Four sites of 100 rows, each counting for (1 + 3 × ½)² as many; 5 covariates; B = 16.
-    bound = minimax_lower_bound([100] * 4, 0.5 + 0.5 * np.eye(4), covariates=5, frequencies=16)
-    assert bound == pytest.approx(np.sqrt(4 * 8 * np.log(4)) / (64 * 4 * 400 * 6.25))

@@ -116,14 +116,14 @@ def test_a_site_with_no_events_has_neither_ratios_nor_a_narrow_interval(finish):
     assert result.results.ratios["risk_ratio"]["doubly_robust"].ci_low > 1
 
 
-def test_an_arm_with_no_events_has_a_difference_but_no_ratio(finish):
+def test_an_arm_with_no_events_has_a_difference_and_a_ratio_from_zero(finish):
     cohorts = sites(binary=True)
     cohorts = {n: replace(c, outcome=c.outcome * (1 - c.treatment)) for n, c in cohorts.items()}
     results = finish(plan(True), cohorts).results
     assert results.effects["doubly_robust"].ci_high < -0.3
     assert results.arms["treated"].events == 0
-    assert results.ratios["odds_ratio"]["doubly_robust"].note == "an arm's risk is 0 or 1"
-    assert "no doubly robust risk ratio" in results.absent[-1].why
+    ratio = results.ratios["odds_ratio"]["doubly_robust"]
+    assert ratio.estimate == ratio.ci_low == 0 < ratio.ci_high < 0.05
 
 
 def test_no_events_anywhere_is_refused_by_name():
@@ -194,9 +194,7 @@ def test_the_outcomes_units_only_scale_the_answer(finish, scale):
 
 
 def test_an_outcome_that_is_the_treatment_has_an_effect_of_one(finish):
-    cohorts = {
-        n: Cohort(c.covariates, c.treatment, c.treatment, (0, 0)) for n, c in sites().items()
-    }
+    cohorts = {n: Cohort(c.covariates, c.treatment, c.treatment, (0,)) for n, c in sites().items()}
     for binary in (False, True):
         found = finish(plan(binary), cohorts).effects["doubly_robust"]
         assert found.estimate == pytest.approx(1, abs=0.02)

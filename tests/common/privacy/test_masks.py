@@ -1,0 +1,41 @@
+import numpy as np
+import pytest
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
+
+from causalrff.common.errors import MalformedError
+from causalrff.common.privacy.fixed_point import STANDARD, WHOLE, WIDE, add_to
+from causalrff.common.privacy.masks import Masks, neighbours
+
+
+def masked_total(values, encoding, labels):
+    keys = [X25519PrivateKey.generate() for _ in values]
+    public, members = [key.public_key().public_bytes_raw() for key in keys], (*range(len(keys)),)
+    total = np.zeros((encoding.words, values.shape[1]), np.uint64)
+    for place, (own, label) in enumerate(zip(values, labels, strict=True)):
+        encoded = encoding.encode(own, len(members))
+        add_to(total, Masks(place, keys[place], public).hide(encoded, label, members))
+    return encoding.decode(total)
+
+
+@pytest.mark.parametrize("sites", [1, 2, 3, 40])
+@pytest.mark.parametrize(("encoding", "size"), [(WHOLE, 1), (STANDARD, 2**-9), (WIDE, 2.0**70)])
+def test_masks_cancel_exactly(sites, encoding, size):
+    values = np.random.default_rng(0).integers(-1000, 1000, (sites, 50)) * size
+    np.testing.assert_array_equal(masked_total(values, encoding, [b"a"] * sites), values.sum(0))
+
+
+def test_sites_that_were_asked_different_things_give_noise():
+    found = masked_total(np.ones((3, 50)), STANDARD, [b"a", b"a", b"b"])
+    assert np.median(np.abs(found)) > 1e9
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, 1e11])
+def test_a_number_that_could_wrap_round_is_an_error(value):
+    with pytest.raises(MalformedError, match="too large"):
+        STANDARD.encode(np.array([1, value]), members=3)
+
+
+def test_a_thousand_sites_have_twenty_neighbours_each_and_agree_on_them():
+    members = tuple(range(0, 2000, 2))
+    assert len(neighbours(4, members)) == 20
+    assert all(4 in neighbours(other, members) for other in neighbours(4, members))
