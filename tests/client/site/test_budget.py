@@ -191,7 +191,7 @@ def test_a_site_behaves_alike_with_no_rows_a_few_or_many(tmp_path, eligible):
     standing = hospital.part("r", study).standing().standing
     assert standing == wire.Standing(code=wire.READY)  # and no fingerprint
     assert hospital.ask("r", study, "tally") == wire.BAD_REQUEST  # the count comes first
-    assert is_reply(hospital.ask("r", study))
+    assert is_reply(hospital.ask("another", study))
 
 
 @pytest.mark.parametrize(
