@@ -150,10 +150,11 @@ class HomeModel:
             self.design.columns(covariates, as_if_known), self.posterior.mean
         )
 
-    def held_out(self, index: int) -> tuple[Array, Array]:
-        """(rows, arms) twice for chunk `index`: without each row or its cluster, and with all rows.
+    def held_out(self, index: int) -> tuple[Array, ...]:
+        """(rows, arms) three times for chunk `index`, in predictions that `likelihood` makes means.
 
-        They are predictions, which the `likelihood` turns into means.
+        They are each row's without it or its cluster; each row's from all the rows; and how far
+        leaving that row out moves the chunk's average.
         """
         model, design, mean = self._model, self.design, self._scoring.mean
         chunk, found = model.chunk(index), model.linearised(self._path, index)
@@ -166,11 +167,12 @@ class HomeModel:
             model.rows.cluster_starts(chunk.at),
         )
         shifts = held_out_shifts(columns, weights, residuals, self._scoring.covariance, starts)
+        average = np.mean(columns / contrasts[:, design.part], axis=0)
+        drift = shifts @ (parts * average[:, None])
         shifts *= columns
         held_out = fitted + shifts @ parts
-        return design.by_arm((held_out / contrasts).astype(float)), design.by_arm(
-            (fitted / contrasts).astype(float)
-        )
+        by_part = held_out / contrasts, fitted / contrasts, drift
+        return tuple(design.by_arm(each.astype(float)) for each in by_part)
 
     def errors(self, index: int) -> Array:
         """(rows,): the posterior SD of each prediction in chunk `index`, in the row's own arm.

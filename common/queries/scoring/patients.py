@@ -70,7 +70,7 @@ class ScoredSite:
         """The chunk with this `index`."""
         rows, found = self.rows, prepared(self.rows, self.layout, index)
         predicted = {name: each.astype(float) for name, each in self._held_out[index].items()}
-        held_out, fitted = predicted[OUTCOME]
+        held_out, fitted, drift = predicted[OUTCOME]
         origin, unit = outcome_units(self.layout)
         outcome = np.where(self.has_outcome[found.at], rows.cohort.outcome[found.at], np.nan)
 
@@ -95,7 +95,7 @@ class ScoredSite:
             recorded,
             self._largest,
         )
-        departures, complete = self._means(held_out), np.ones(len(outcome), bool)
+        departures, complete = self._means(held_out - drift), np.ones(len(outcome), bool)
         lacking = np.isnan(found.covariates[:, self._flagged > 0]).any(axis=1)
         if lacking.any() and (self._completeness or lacking.all()):
             borrowed = self._models[OUTCOME].predictions(found.covariates[lacking], self._flagged)
