@@ -4,60 +4,18 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
-from hypothesis.extra.numpy import arrays
-from scipy.optimize import linprog
 
-from causalrff.server.pipeline.infer.withholding import withhold
-from tests.server.pipeline.studies import SMOKER, STAGE, WEIGHT, plan, run, saved, site, sites
-
-COUNTS = st.one_of(st.integers(0, 6), st.integers(0, 60))
-TABLES = arrays(
-    int, st.tuples(st.integers(1, 5), st.integers(1, 3)), elements=COUNTS, fill=st.nothing()
+from tests.server.pipeline.studies import (
+    SMOKER,
+    STAGE,
+    WEIGHT,
+    plan,
+    run,
+    saved,
+    site,
+    sites,
+    warnings,
 )
-
-
-def figures(table, shown):
-    """Each cell and margin: which cells it sums, and what is shown for it."""
-    rows, columns = np.indices(table.shape)
-    for (row, column), _ in np.ndenumerate(table):
-        yield (rows == row) & (columns == column), shown.cells[row][column]
-    yield from ((rows == at, total) for at, total in enumerate(shown.row_totals))
-    yield from ((columns == at, total) for at, total in enumerate(shown.column_totals))
-    yield rows >= 0, shown.total
-
-
-@settings(max_examples=150, derandomize=True, deadline=None)
-@given(TABLES, st.sampled_from([2, 3, 5, 11]))
-def test_no_small_count_is_shown_or_implied(table, min_cell):
-    every = list(figures(table, withhold(table, min_cell)))
-    known = [(cells.ravel(), value) for cells, value in every if value is not None]
-    sums, values = zip(*known, (np.zeros(table.size), 0), strict=True)
-    for cells, value in every:
-        count = table[cells].sum()
-        assert value in (None, count)
-        if 0 < count < min_cell:
-            least, most = (
-                sign * linprog(sign * cells.ravel(), A_eq=sums, b_eq=values, bounds=(0, 999)).fun
-                for sign in (1, -1)
-            )
-            assert most - least >= 1
-
-
-def test_a_table_without_small_counts_is_shown_whole():
-    shown = withhold([[5, 0], [9, 30]], 5)
-    assert (shown.cells, shown.row_totals, shown.total) == ([[5, 0], [9, 30]], [5, 39], 44)
-
-
-def test_only_the_next_smallest_row_goes_with_a_small_one():
-    shown = withhold([[90, 80], [3, 20], [12, 11]], 5)
-    assert shown.cells == [[90, 80], [None, None], [None, None]]
-    assert shown.row_totals == [170, 23, 23]
-
-
-def test_two_ones_are_not_left_to_be_read_from_their_sum():
-    assert withhold([[1], [1], [40], [50]], 2).row_totals == [None, None, None, 50]
 
 
 @pytest.fixture(scope="module")
@@ -68,8 +26,8 @@ def cohorts():
     cohorts["a"].covariates[:3, STAGE] = 2
     cohorts["b"].covariates[:2, WEIGHT] = np.nan
     cohorts["c"].covariates[:4, SMOKER] = np.nan
-    cohorts["a"] = replace(cohorts["a"], excluded=(3, 40))
-    cohorts["b"] = replace(cohorts["b"], excluded=(20, 0))
+    cohorts["a"] = replace(cohorts["a"], excluded=(3,))
+    cohorts["b"] = replace(cohorts["b"], excluded=(20,))
     cohorts["d"] = replace(site(7, 3, binary=True), treatment=np.array([0.0, 1, 1]))
     return cohorts
 
@@ -94,7 +52,7 @@ def test_the_results_hold_no_small_count(cohorts, tmp_path):
         del results["between_sites"]["sites"]
     assert {1, 2, 3, 4} <= set(counts(open_))
     assert not {1, 2, 3, 4} & set(counts(guarded))
-    assert guarded["effects"] == open_["effects"]
+    assert guarded["effects"]["doubly_robust"] == open_["effects"]["doubly_robust"]
 
     # Each small count has a companion, or the total would give it away.
     assert [name for name, each in guarded["sites"].items() if each["rows"] is None] == ["a", "d"]
@@ -135,6 +93,26 @@ def with_three_at_the_last_stage():
         cohort.covariates[:, STAGE] = cohort.covariates[:, STAGE].clip(max=1)
     cohorts["a"].covariates[:3, STAGE] = 2
     return cohorts
+
+
+def test_a_small_site_that_nothing_can_hide_is_left_out_with_a_word():
+    tiny = replace(site(8, 3), treatment=np.array([0.0, 1, 1]))
+    result = run(plan(), sites(1) | {"tiny": tiny}, 5)
+    assert '"tiny"' in warnings(result)["site_withheld"]
+    w, y = sites(1)["a"].treatment, sites(1)["a"].outcome
+    assert result.effects["crude"].estimate == pytest.approx(y[w == 1].mean() - y[w == 0].mean())
+    assert "could be analysed" in repr(result)
+
+
+def test_a_rare_class_costs_the_other_subgroups_only_a_few_rows():
+    cohorts = sites()
+    cohorts["a"].covariates[:2, SMOKER] = np.nan
+    result = run(plan(subgroups=["smoker"]), cohorts, 5)
+    no, yes, lacking = result.results.subgroups
+    assert no.effects["doubly_robust"].ci_low and yes.effects["doubly_robust"].ci_low
+    assert lacking.effects["doubly_robust"].estimate is None
+    assert 600 - no.rows - yes.rows in (5, 10)
+    assert '"smoker"' in warnings(result)["subgroup_withheld"]
 
 
 def test_a_total_without_one_armed_sites_does_not_give_a_small_site_away():

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from causalrff.server.pipeline import fit
-from causalrff.server.pipeline.infer.assembly import WARNINGS
+from causalrff.server.pipeline.infer.result_warnings import WARNINGS
+from causalrff.server.pipeline.newton import SharedModel
 from tests.server.pipeline.studies import (
     AGE,
     STAGE,
@@ -79,10 +79,20 @@ def test_sites_at_different_levels_do_not_seem_to_give_the_outcome_away():
     assert "outcome_revealed" not in warnings(run(plan(), cohorts))
 
 
-def test_a_trials_probability_that_the_arms_contradict_is_named():
-    study = plan(treatment={"column": "w", "probability": 1 / 3})
-    message = warnings(run(study, sites(strength=0, shift=np.log(2))))["allocation_mismatch"]
-    assert "33% chance" in message
+def test_a_code_in_a_covariate_is_named_and_treated_as_missing():
+    coded, blank = sites(), sites()
+    coded["a"].covariates[:2, AGE], blank["a"].covariates[:2, AGE] = 999, np.nan
+    coded, blank = run(plan(), coded), run(plan(), blank)
+    assert '"age"' in warnings(coded)["stray_values"] and "stray_values" not in warnings(blank)
+    expected = blank.effects["doubly_robust"].estimate
+    assert coded.effects["doubly_robust"].estimate == pytest.approx(expected, abs=0.03)
+    assert coded.results.baseline[0].treated.sd < 11
+
+
+@pytest.mark.parametrize(("power", "heavy"), [(0.4, False), (1.3, True)])
+def test_a_very_skewed_outcome_is_a_heavy_tail(power, heavy):
+    cohorts = {n: replace(c, outcome=np.exp(power * c.outcome)) for n, c in sites(3, 400).items()}
+    assert ("heavy_tails" in warnings(run(plan(), cohorts))) == heavy
 
 
 def test_one_wild_outcome_is_a_heavy_tail():
@@ -101,9 +111,10 @@ def test_strong_confounding_is_poor_overlap_and_leaves_imbalance():
 
 def test_unlike_sites_are_told_apart_and_can_be_left_out():
     result = run(plan(), sites(2) | {"odd": site(7, effect=-1)})
-    assert "sites_differ" in warnings(result)
+    assert "sites_differ" in warnings(result) and "differs between sites" in repr(result)
     between = result.results.between_sites
-    assert between.i_squared > 0.9
+    assert between.i_squared > 0.9 and between.tau2 == pytest.approx(4 / 3, rel=0.5)
+    assert between.prediction_interval[0] < between.random_effects.ci_low < 0
     assert between.leaving_out["odd"].estimate == pytest.approx(1, abs=0.3)
 
 
@@ -119,25 +130,23 @@ def test_an_effect_that_barely_clears_zero_is_sensitive_to_confounding():
 
 
 def test_a_fit_that_runs_out_of_rounds_says_so(monkeypatch):
-    monkeypatch.setattr(fit, "MAX_FIT_ROUNDS", 3)
-    assert "3 rounds" in warnings(run(plan(), sites()))["not_converged"]
+    monkeypatch.setattr(SharedModel, "settled", property(lambda _: False, lambda *_: None), False)
+    assert '"fit"' in warnings(run(plan(), sites()))["not_converged"]
 
 
 def test_the_manual_explains_every_warning():
-    manual = (Path(__file__).parents[3] / "docs" / "results.md").read_text("utf-8")
+    manual = (Path(__file__).parents[4] / "docs" / "results.md").read_text("utf-8")
     assert [code for code in WARNINGS if f"| `{code}` |" not in manual] == []
 
 
 @pytest.mark.parametrize("transfer", ["learned", "pooled"])
-def test_a_pooled_model_does_not_claim_to_adjust_for_site(transfer, tmp_path):
+def test_every_model_adjusts_for_site(transfer, tmp_path):
     cohorts = {"a": site(0, shift=-1.2), "b": site(1, shift=1.2)}
     cohorts["b"].outcome[:] += 2
     result = run(plan(model={"frequencies": 16, "transfer": transfer}), cohorts)
     result.save(tmp_path)
-    adjusted = holds(result.effects["doubly_robust"], 1)
-    assert adjusted == (transfer == "learned")
-    assert ("sites_pooled" not in warnings(result)) == adjusted
-    assert ("adjusted for site" in (tmp_path / "report.html").read_text()) == adjusted
+    assert holds(result.effects["doubly_robust"], 1)
+    assert "adjusted for site" in (tmp_path / "report.html").read_text()
 
 
 def test_no_covariate_is_blamed_when_the_site_decides_the_treatment():

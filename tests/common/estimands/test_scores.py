@@ -1,0 +1,60 @@
+"""The scores are doubly robust, and their variance is that of the estimate."""
+
+import numpy as np
+import pytest
+from scipy.special import expit
+
+from causalrff.common.estimands.moments import ScoreMoments
+from causalrff.common.estimands.scores import ESTIMANDS, Nuisances, largest_weights
+from causalrff.common.records import triangle
+
+
+def patients(seed, rows, wrong=""):
+    """The effect is 1 + x. Outcomes go missing by x and by arm."""
+    random = np.random.default_rng(seed)
+    x = random.uniform(-2, 2, rows)
+    treated, means = expit(x), np.column_stack([x, 1 + 2 * x])
+    recorded, arm = expit(1 - np.add.outer(x / 2, [0, 0.5])), 1 * (random.random(rows) < treated)
+    outcome = random.normal(means[range(rows), arm])
+    outcome[random.random(rows) > recorded[range(rows), arm]] = np.nan
+    if wrong == "weights":
+        treated, recorded = np.full(rows, 0.5), np.ones((rows, 2))
+    means = means * (wrong != "outcome")
+    propensity = np.column_stack([1 - treated, treated])
+    return Nuisances(x[:, None], arm, outcome, means, propensity, recorded, np.full(2, 50))
+
+
+def moments(estimand, rows):
+    columns = ESTIMANDS[estimand].scores(rows).columns
+    return ScoreMoments(columns.sum(axis=0), triangle(columns.T @ columns)).centred(len(columns))
+
+
+def effect(found):
+    means, covariance = found.solve()
+    return means[1] - means[0], np.sqrt(np.array([-1, 1]) @ covariance @ [-1, 1])
+
+
+@pytest.mark.parametrize("wrong", ["outcome", "weights"])
+@pytest.mark.parametrize("estimand", ["ate", "att"])
+def test_one_right_model_is_enough(estimand, wrong):
+    x = np.linspace(-2, 2, 1001)
+    truth = np.average(1 + x, weights=expit(x) if estimand == "att" else None)
+    assert effect(moments(estimand, patients(0, 200_000, wrong)))[0] == pytest.approx(
+        truth, abs=0.04
+    )
+
+
+@pytest.mark.parametrize("estimand", ["ate", "att"])
+def test_the_standard_error_is_the_estimates_spread(estimand):
+    values, errors = np.array([effect(moments(estimand, patients(s, 600))) for s in range(800)]).T
+    assert np.sqrt(np.mean(errors**2)) == pytest.approx(values.std(), rel=0.07)
+
+
+def test_differences_keep_the_effect_and_lose_the_means():
+    whole = moments("att", patients(0, 100))
+    assert effect(whole.differences()) == pytest.approx(effect(whole))
+    assert whole.differences().solve()[0][0] == 0 != whole.solve()[0][0]
+
+
+def test_a_rare_arm_may_have_larger_weights():
+    assert largest_weights(np.array([0.99, 0.01])) == pytest.approx([50, 500])
