@@ -40,6 +40,11 @@ def take_census(session: Session) -> Census:
             "no site has both treated and control patients, so the treatment's effect cannot be "
             f"told from the site's. Check the column {quoted(study.treatment.column)} and its labels."
         )
+    if roster.silent(roster.everybody, roster.reporting_min_cell)[roster.has_every_arm].all():
+        raise InputError(
+            f"at every site, an arm has fewer patients than min_cell, {roster.reporting_min_cell:,}, "
+            "so nothing can be reported. Add patients or sites, or widen the eligibility."
+        )
     tally = session.total(TALLY, roster).value
     outcome = quoted(study.outcome.column)
     for arm, counts in zip(study.arms, tally.outcome.T, strict=True):

@@ -39,9 +39,8 @@ def effect(found):
 def test_one_right_model_is_enough(estimand, wrong):
     x = np.linspace(-2, 2, 1001)
     truth = np.average(1 + x, weights=expit(x) if estimand == "att" else None)
-    assert effect(moments(estimand, patients(0, 200_000, wrong)))[0] == pytest.approx(
-        truth, abs=0.04
-    )
+    value, error = effect(moments(estimand, patients(0, 500_000, wrong)))
+    assert abs(value - truth) < 3 * error < 0.07
 
 
 @pytest.mark.parametrize("estimand", ["ate", "att"])

@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 
 import numpy as np
 import pytest
@@ -10,6 +10,7 @@ from scipy import stats
 
 from causalrff.common.estimands.scores import ESTIMANDS, Estimand
 from causalrff.common.queries.rows import Rows
+from causalrff.common.queries.scoring.patients import ScoredSite, outcome_units
 from tests.server.pipeline.overheard import Overheard
 from tests.server.pipeline.studies import AGE, SMOKER, STAGE, WEIGHT, holds, plan, run, site, sites
 
@@ -25,6 +26,7 @@ class Patient:
     means: tuple
     recorded: tuple
     effect: float
+    errors: tuple  # of the mean outcome, and of the two probabilities' logits
 
 
 def terms(patient, estimand):
@@ -35,6 +37,16 @@ def terms(patient, estimand):
         seen = (patient.e if patient.w else 1 - patient.e) * patient.recorded[patient.w]
         found[patient.w] += min(tilt / seen, 50) * (patient.y - patient.means[patient.w])
     return share, *found
+
+
+def bias(patient, estimand):
+    """The outcome model's error times the weight's, which pushes each arm away from the other."""
+    if math.isnan(patient.y):
+        return 0
+    own, recorded = patient.e if patient.w else 1 - patient.e, patient.recorded[patient.w]
+    tilt, slope = (patient.e, 1 - patient.w) if estimand == "att" else (1, 1 - own)
+    relative = math.hypot(slope * patient.errors[1], (1 - recorded) * patient.errors[2])
+    return (2 * patient.w - 1) * min(tilt / own / recorded, 50) * relative * patient.errors[0]
 
 
 MEASURES = {
@@ -59,7 +71,9 @@ def slow(patients, estimand, measure, chosen=lambda patient: True):
         pull = slopes(a, b)[0] * (control - a * share) + slopes(a, b)[1] * (treated - b * share)
         units = influence.setdefault(patient.site, {})
         units[patient.unit] = units.get(patient.unit, 0) + chosen(patient) * pull / size
-    error = math.sqrt(sum(len(u) * statistics.variance(u.values()) for u in influence.values()))
+    variance = sum(len(u) * statistics.variance(u.values()) for u in influence.values())
+    left = sum(slopes(a, b)[p.w] * bias(p, estimand) for p in patients if chosen(p)) / size
+    error = math.sqrt(variance + left**2)
     seen = [p for p in patients if chosen(p) and not math.isnan(p.y)]
     fewest = min(len({(p.site, p.unit) for p in seen if p.w == arm}) for arm in (0, 1))
     margin = error * stats.t.ppf(0.975, fewest - 1)
@@ -108,12 +122,15 @@ def walk(rows, final):
             name: model.likelihood.mean(np.array(model.held_out(chunk.index)))
             for name, model in models.items()
         }
+        errors = ScoredSite(rows, final, np.zeros(4)).chunk(chunk.index).errors
+        errors = np.transpose(astuple(errors)) * [outcome_units(final.group.kernels.layout)[1], 1, 1]
         for at, place in enumerate(chunk.at):
             unit = place if cohort.cluster is None else cohort.cluster[place]
             seen = chunk.covariates[at], int(chunk.treatment[at]), chunk.outcome[at]
             recorded = means["recorded"][0, at] if np.isnan(cohort.outcome).any() else (1, 1)
             held_out = means["propensity"][0, at, 0], means["outcome"][0, at], recorded
-            yield Patient(rows.site, unit, *seen, *held_out, np.diff(means["outcome"][1, at])[0])
+            effect = np.diff(means["outcome"][1, at])[0]
+            yield Patient(rows.site, unit, *seen, *held_out, effect, errors[at])
 
 
 def test_a_whole_study_gives_the_slow_averages(fitted):

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from causalrff.common.errors import InputError
 from tests.server.pipeline.studies import (
     SMOKER,
     STAGE,
@@ -48,8 +49,7 @@ def counts(tree, inside=False):
 def test_the_results_hold_no_small_count(cohorts, tmp_path):
     study = plan(True, subgroups=["stage", "smoker"])
     open_, guarded = (saved(run(study, cohorts, least), tmp_path) for least in (0, 5))
-    for results in (open_, guarded):
-        del results["between_sites"]["sites"]
+    del open_["between_sites"]["sites"]
     assert {1, 2, 3, 4} <= set(counts(open_))
     assert not {1, 2, 3, 4} & set(counts(guarded))
     assert guarded["effects"]["doubly_robust"] == open_["effects"]["doubly_robust"]
@@ -60,7 +60,7 @@ def test_the_results_hold_no_small_count(cohorts, tmp_path):
     assert sum(line["treated"]["count"] is None for line in stages) == 2
     assert guarded["exclusions"][0]["sites"] == {"a": None, "b": None, "c": 0, "d": 0}
     assert all(each["estimate"] is None for each in guarded["site_effects"]["d"].values())
-    assert guarded["between_sites"]["leaving_out"]["d"]["estimate"] is None
+    assert guarded["between_sites"] is None
     assert guarded["overlap"]["sites"]["d"]["treated"]["effective_rows"] is None
     assert "count below 5" in (tmp_path / "report.html").read_text()
 
@@ -77,10 +77,9 @@ def test_a_risk_is_withheld_when_it_would_give_away_a_few_events(tmp_path):
     assert results["effects"]["doubly_robust"]["ci_high"] < 0
 
 
-def test_a_limit_above_every_count_still_gives_a_report(cohorts, tmp_path):
-    results = saved(run(plan(True, subgroups=["stage"]), cohorts, 10_000), tmp_path)
-    assert set(counts(results)) <= {0}
-    assert results["warnings"][0]["code"] == "no_interval"
+def test_a_limit_above_every_count_is_named_as_the_cause(cohorts):
+    with pytest.raises(InputError, match="min_cell, 10,000"):
+        run(plan(True, subgroups=["stage"]), cohorts, 10_000)
 
 
 def lone(seed, arm):
@@ -128,8 +127,8 @@ def test_a_subgroups_few_patients_at_sites_with_both_arms_are_not_left_to_subtra
     cohorts = with_three_at_the_last_stage() | {"none": lone(7, 0.0), "all": lone(8, 1.0)}
     results = run(plan(subgroups=["smoker", "stage"]), cohorts, 5).results
     assert results.effects["doubly_robust"].rows == 600
-    hidden = [g.covariate for g in results.subgroups if g.effects["doubly_robust"].rows is None]
-    assert hidden == ["stage"] * 3
+    *shown, last = (g.effects["doubly_robust"].rows for g in results.subgroups[2:])
+    assert last is None and 5 <= 600 - sum(shown) <= 10
 
 
 def test_the_sites_gaps_do_not_add_up_to_a_withheld_total():
