@@ -66,6 +66,7 @@ def warnings(
     yield from _events(results.study, census)
     yield from _sites(results, census)
     yield from _allocation(results)
+    yield from _pooling(results)
     lost, clipped = overall.trimmed() if overall.is_visible else (0, 0)
     if overall.lacks_overlap:
         yield Caution(
@@ -120,6 +121,18 @@ def _allocation(results: Results) -> Iterator[Caution]:
             message=f"The plan gives each patient a {stated:.0%} chance of treatment, but "
             f"{total.treated / total.rows:.0%} were treated, which chance does not explain. The "
             "interval is wrong if that figure is. Correct `probability`, or remove it.",
+        )
+
+
+def _pooling(results: Results) -> Iterator[Caution]:
+    study = results.study
+    observed = study.treatment.probability is None
+    if study.model.transfer == "pooled" and len(results.sites) > 1 and observed:
+        yield Caution(
+            code="sites_pooled",
+            message='With transfer = "pooled", nothing adjusts for differences between sites, and '
+            "no check here would show them. If the sites differ both in how often they treat and "
+            'in their outcomes, the estimate is biased. The default, "learned", adjusts for that.',
         )
 
 

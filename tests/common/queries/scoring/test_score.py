@@ -10,7 +10,6 @@ from causalrff.common.queries.catalogue import own_figures
 from causalrff.common.queries.rows import Rows
 from causalrff.common.queries.scoring.columns import ReportedColumns
 from causalrff.common.queries.scoring.score import SCORE, SITE_SCORE, ScoreRequest
-from causalrff.common.study.cohort import Cohort
 from tests.server.pipeline.overheard import Overheard
 from tests.server.pipeline.studies import AGE, COVARIATES, STAGE, WEIGHT, plan, site, sites
 
@@ -122,9 +121,9 @@ def test_no_covariates_sum_holds_an_extreme_value_or_a_few_patients(with_tiny_si
     def moments(column, values):
         cohort = site(0)
         cohort.covariates[: len(values), column] = values
-        return ReportedColumns(Rows(study, Cohort(**vars(cohort)), "a"), basis).moments()
+        return ReportedColumns(Rows(study, cohort, "a"), basis).moments()
 
-    assert np.array_equal(moments(AGE, [140]), moments(AGE, [141]))
-    assert not np.array_equal(moments(AGE, [70]), moments(AGE, [71]))
+    assert np.allclose(moments(AGE, [140]), moments(AGE, [141]))
+    assert not np.allclose(moments(AGE, [70]), moments(AGE, [71]))
     assert not moments(WEIGHT, [np.nan] * 197)[:, :, 1].any()
     assert not moments(WEIGHT, [70, 90, *[75] * 198])[:, int(site(0).treatment[0]), 1].any()

@@ -123,7 +123,11 @@ def walk(rows, final):
             for name, model in models.items()
         }
         errors = ScoredSite(rows, final, np.zeros(4)).chunk(chunk.index).errors
-        errors = np.transpose(astuple(errors)) * [outcome_units(final.group.kernels.layout)[1], 1, 1]
+        errors = np.transpose(astuple(errors)) * [
+            outcome_units(final.group.kernels.layout)[1],
+            1,
+            1,
+        ]
         for at, place in enumerate(chunk.at):
             unit = place if cohort.cluster is None else cohort.cluster[place]
             seen = chunk.covariates[at], int(chunk.treatment[at]), chunk.outcome[at]
