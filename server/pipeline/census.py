@@ -42,7 +42,7 @@ def take_census(session: Session) -> Census:
         )
     if roster.silent(roster.everybody, roster.reporting_min_cell)[roster.has_every_arm].all():
         raise InputError(
-            f"at every site, an arm has fewer patients than min_cell, {roster.reporting_min_cell:,}, "
+            f"every site has an arm with fewer than min_cell, {roster.reporting_min_cell:,}, "
             "so nothing can be reported. Add patients or sites, or widen the eligibility."
         )
     tally = session.total(TALLY, roster).value

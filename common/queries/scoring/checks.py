@@ -12,6 +12,8 @@ from causalrff.common.queries.scoring.patients import ScoredSite
 from causalrff.common.records import Array, Record, Shapes
 from causalrff.common.study.plan import Study
 
+_HEAVY_KURTOSIS = 20.0  # a normal outcome has 3, and an exponential one 9
+
 _TAIL = np.array([0, 0.001, 0.002, 0.005, 0.01, 0.02])
 # Twentieths, cut finer at the ends so that a rare treatment's propensities do not share one bin.
 PROPENSITY_EDGES = np.concatenate([_TAIL, np.arange(1, 20) / 20, 1 - _TAIL[::-1]])
@@ -131,3 +133,13 @@ def lost_sums(site: ScoredSite) -> Array:
         return (ESTIMANDS[site.rows.study.estimand].weight(patients) @ (1 - patients.recorded),)
 
     return site.rows.total(work)[0]
+
+
+def has_heavy_tails(site: ScoredSite) -> bool:
+    """Whether a few of a `site`'s outcomes are extreme. Its fourth moment would give them away."""
+    scale, outcome = site.layout.outcome_scale, site.rows.cohort.outcome[site.has_outcome]
+    if scale is None or not len(outcome):
+        return False
+    squares = ((outcome - outcome.mean()) / scale.sd) ** 2
+    heavy = np.mean(squares**2) > _HEAVY_KURTOSIS * np.mean(squares) ** 2
+    return bool(heavy or scale.is_stray(outcome).any())

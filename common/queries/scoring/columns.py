@@ -3,10 +3,13 @@
 import numpy as np
 
 from causalrff.common.kernels.inputs import VALUE
+from causalrff.common.kernels.ranks import UNBOUNDED, RankScale
 from causalrff.common.privacy.cells import is_small
 from causalrff.common.queries.describe import Basis
 from causalrff.common.queries.rows import Rows
 from causalrff.common.records import Array
+
+_REACH = 2.5  # as a rank scale's fence: times the way from the median to the outer few values
 
 
 def rare_inputs(basis: Basis) -> Array:
@@ -29,6 +32,7 @@ class ReportedColumns:
         self.strays = np.zeros(shape[1])
         self._strays_kept, self._kept = np.zeros(shape[1], bool), np.ones(shape, bool)
         self._filling = np.full(shape, np.nan)
+        self._limits = np.tile([-UNBOUNDED, UNBOUNDED], (shape[1], 1))
         for at, (covariate, scale) in enumerate(zip(inputs.ranked, inputs.scales, strict=True)):
             column = rows.cohort.covariates[:, covariate]
             self.strays[at] = np.count_nonzero(scale.is_stray(column))
@@ -36,6 +40,7 @@ class ReportedColumns:
             self._strays_kept[at] = 2 * self.strays[at] > np.count_nonzero(~np.isnan(column))
             if min_cell < 2:
                 continue
+            self._limits[at] = _limits(self._without_strays(at, column), scale, min_cell)
             own = (inputs.covariate == covariate) & (inputs.code == VALUE)
             column, voted_on = self._standardised(at, column), inputs.is_indicator[own].any()
             for arm, size in enumerate(rows.arms):
@@ -77,9 +82,25 @@ class ReportedColumns:
         return rows.total(work)[0]
 
     def _standardised(self, at: int, column: Array) -> Array:
-        scale = self._inputs.scales[at]
-        found = (np.clip(column, *scale.fence) - scale.mean) / scale.sd
-        return np.where(scale.is_stray(column) & ~self._strays_kept[at], np.nan, found)
+        scale, column = self._inputs.scales[at], self._without_strays(at, column)
+        return np.asarray((np.clip(column, *self._limits[at]) - scale.mean) / scale.sd)
+
+    def _without_strays(self, at: int, column: Array) -> Array:
+        stray = self._inputs.scales[at].is_stray(column) & ~self._strays_kept[at]
+        return np.where(stray, np.nan, column)
+
+
+def _limits(column: Array, scale: RankScale, min_cell: int) -> Array:
+    """What a `column` is pulled in to, so that no few values outweigh the others in a sum.
+
+    A small study's fence is close, and would spoil the means. The site's own values may widen it.
+    """
+    values = column[~np.isnan(column)]
+    if len(values) < min_cell:
+        return scale.fence
+    places = [min_cell - 1, len(values) - min_cell]
+    low, high = scale.median + _REACH * (np.partition(values, places)[places] - scale.median)
+    return np.array([min(low, scale.fence[0]), max(high, scale.fence[1])])
 
 
 def reported_columns(rows: Rows, basis: Basis) -> tuple[ReportedColumns, Array]:

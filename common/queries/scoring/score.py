@@ -101,7 +101,8 @@ class ScoreTotals(Record):
     histogram: Array  # (arms, bins), of the propensity
     balance: BalanceSums
     baseline: Array  # `ReportedColumns.moments`
-    strays: Array  # (continuous covariates + 1,), `blurred`. The last is the outcome's.
+    strays: Array  # (continuous covariates,), `blurred`
+    heavy_tails: Array  # (): at how many sites the outcome `has_heavy_tails`
 
 
 class ScoreQuery(SummedQuery[ScoreRequest, ScoreTotals]):
@@ -110,7 +111,7 @@ class ScoreQuery(SummedQuery[ScoreRequest, ScoreTotals]):
         "Sums and summed products of the outcome, the doubly robust scores and the model's effect, "
         "over all patients and in each subgroup. For each arm: summed weights, a histogram of the "
         "probability of treatment, and sums of the covariates with extreme values pulled in. Also "
-        "about how many weights were bounded, and how many values were far out of range."
+        "about how many weights were bounded and values far off, and if an outcome is extreme."
     )
     max_rounds = 1
     request = ScoreRequest
@@ -137,7 +138,8 @@ class ScoreQuery(SummedQuery[ScoreRequest, ScoreTotals]):
             histogram=(arms, len(checks.PROPENSITY_EDGES) - 1),
             balance=BalanceSums.shapes(study, inputs),
             baseline=(3, arms, len(inputs.ranked)),
-            strays=(len(inputs.ranked) + 1,),
+            strays=(len(inputs.ranked),),
+            heavy_tails=(),
         )
 
     def compute(self, rows: Rows, request: ScoreRequest) -> ScoreTotals:
@@ -147,10 +149,9 @@ class ScoreQuery(SummedQuery[ScoreRequest, ScoreTotals]):
             return nothing
         site, sums, weights, histogram = request.at_home(rows)
         columns, baseline = reported_columns(rows, basis)
-        compared, scale = found.compared[rows.place], basis.layout.outcome_scale
+        compared = found.compared[rows.place]
         if found.compared.sum() == 1:
             histogram = checks.coarse_histogram(histogram, found.min_cell)
-        strays = np.count_nonzero(scale.is_stray(rows.cohort.outcome)) if scale else 0
         return ScoreTotals(
             averages=sums.guarded() if found.total_guarded else sums,
             subgroups=tuple(
@@ -163,7 +164,8 @@ class ScoreQuery(SummedQuery[ScoreRequest, ScoreTotals]):
             histogram=histogram,
             balance=checks.balance_sums(site, columns),
             baseline=baseline,
-            strays=blurred(np.append(columns.strays, strays), found.min_cell),
+            strays=blurred(columns.strays, found.min_cell),
+            heavy_tails=np.array(float(checks.has_heavy_tails(site))),
         )
 
 

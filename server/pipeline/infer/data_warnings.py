@@ -18,7 +18,6 @@ from causalrff.server.pipeline.infer.units import named_sites, units_differ
 from causalrff.server.pipeline.score import Scores
 
 ROWS_PER_COLUMN = 10
-HEAVY_VARIANCE = 2.0  # times that within the outer quantiles: the few beyond them hold half of it
 SURPRISING_ABSENCE = 5.0  # the patients expected at a level, going by the other sites
 
 
@@ -36,8 +35,7 @@ def data_warnings(
             f"{counted(layout.inputs.size, 'covariate column')}. The adjustment may be incomplete "
             "and the intervals too narrow. Add patients, or drop covariates or merge their levels.",
         )
-    sd, scale = averages.outcome_moments(scores.totals.averages[0])[2], layout.outcome_scale
-    if scale and (scores.totals.strays[-1] > 0 or sd**2 > HEAVY_VARIANCE * scale.sd**2):
+    if scores.totals.heavy_tails > 0:
         yield Caution(
             code="heavy_tails",
             message=f"A few patients have extreme values of {quoted(study.outcome.column)}. They "
