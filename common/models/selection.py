@@ -73,7 +73,7 @@ def revised_scales(
         revised = (squares + _PRIOR_WEIGHTS) / (counts + _PRIOR_WEIGHTS)
         scales = Scales(
             np.where(features.block == Block.INTERCEPT, 1, revised[label]),
-            max(misfit / rows, 1e-4) if rows else 1.0,
+            max(misfit / rows, 1e-3) if rows else 1.0,
         )
     return scales
 

@@ -5,6 +5,7 @@ import numpy as np
 from causalrff.common.models.linear import Quadratic
 from causalrff.common.models.peers import borrowed_priors
 from causalrff.common.models.selection import Scales, revised_scales, select_terms
+from causalrff.common.privacy.fixed_point import STANDARD
 from causalrff.common.queries.fit import LentLoss, NewtonPath, NewtonStep, Wanted
 from causalrff.common.queries.home import GroupPosterior
 from causalrff.common.records import Array, symmetric, triangle, triangle_size
@@ -120,8 +121,12 @@ class SharedModel:
 
     def _loss(self, place: int, total: LentLoss) -> Quadratic:
         """Under the tuned noise, with the curvature that was not sent again."""
-        entries = total.precision / self._noise
-        if known := triangle_size(len(total.shift)) - len(entries):
+        size, members = len(total.shift), len(self._peers.groups[self._lending[place]].members)
+        known = triangle_size(size) - len(total.precision)
+        # Each site's term was rounded, which could leave the total's least eigenvalue below zero.
+        rounding = np.sqrt(size * members) * 2.0**-STANDARD.fraction_bits
+        entries = (total.precision + rounding * triangle(np.eye(size))[known:]) / self._noise
+        if known:
             entries = np.append(triangle(self._losses[place].precision)[:known], entries)
         return Quadratic(
             symmetric(entries), total.shift / self._noise, total.totals[0] / self._noise
