@@ -146,13 +146,17 @@ def unpack(kind: type[RecordT], packed: Arrays) -> RecordT:
         place, mark, name = re.split("([/>])", key, maxsplit=1)
         fields_of.setdefault(int(place), []).append((mark, name, array))
 
-    @cache
+    built: dict[int, Any] = {}
+
     def build(cls: type[Record], place: int) -> Any:
+        if place in built:
+            return built[place]
         found = fields_of.get(place, [])
         parts = {
             name: build(cls.part_type(name), int(at)) for mark, name, at in found if mark == ">"
         }
-        return cls.from_arrays({name: array for mark, name, array in found if mark == "/"}, **parts)
+        own = {name: array for mark, name, array in found if mark == "/"}
+        return built.setdefault(place, cls.from_arrays(own, **parts))
 
     record: RecordT = build(kind, 0)
     return record

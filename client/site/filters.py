@@ -6,7 +6,7 @@ it. So it can refuse before any row is read, and change or record the reply afte
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -194,7 +194,8 @@ class Noise:
             noise = COUNT.noise(self.study)["arms"]
             if reasons := noisy_refusal_reasons(self.policy, counts.arms, noise):
                 raise Refusal(wire.AGAINST_POLICY, "; ".join(reasons))
-        noisy: Record = with_noise(query, self.study, inner())
+        release: Release[Any, Any] = query
+        noisy: Record = with_noise(release, self.study, inner())
         return noisy
 
 

@@ -41,7 +41,7 @@ def minus_log_evidence(
 
     Args:
         kernel: k.
-        parameters: The logs of the `VARIANCES` a, then c, and then the log of each input's relevance.
+        parameters: The logs of the `VARIANCES` a, then c, and then the inputs' log relevances.
         linear: (rows, columns): the inputs, and then further linear columns.
         owner: (columns,): the input whose relevance each column has.
         contrast: (rows,): v.

@@ -121,10 +121,10 @@ def principal_features(
         rotation = scale[:, None] * axes[:, :kept]
         level = np.sqrt(max(constant**2, _LEAST_LEVEL_VARIANCE)) if index == 0 else constant
         rotations += [np.zeros((len(scale), 1)), rotation]
-        offsets += [[level], -mean @ rotation]
+        offsets += [np.array([level]), -mean @ rotation]
         blocks = np.where(random @ axes[:, :kept] ** 2 > 0.5, Block.FOURIER, Block.LINEAR)
         labels += [(index, block) for block in [Block.INTERCEPT, *blocks]]
-        weights += [[np.inf], variances[:kept] * part.information]
+        weights += [np.array([np.inf]), variances[:kept] * part.information]
         left_out.append(np.maximum(variances[kept:], 0).sum())
     order = np.argsort(-np.concatenate(weights), kind="stable")
     part_of, block_of = np.array(labels, np.int64)[order].T

@@ -107,7 +107,7 @@ class Inputs(Record):
             found[:, at] &= (
                 np.abs(values[:, at] - scale.score(scale.median)) > 0.01
             )  # a tie's own bin is far narrower than this
-        return found
+        return np.asarray(found)
 
     def values(self, covariates: Array) -> Array:
         """(rows, columns) of `covariates`: the inputs, and then each continuous one's raw value.

@@ -131,7 +131,7 @@ def _just_above(values: Array | float) -> Array:
 
 
 def _round_values(low: float, high: float, pieces: float) -> Array:
-    """The multiples, between `low` and `high`, of the largest round step that gives the `pieces`."""
+    """The multiples, between `low` and `high`, of the largest round step for the `pieces`."""
     width = max((high - low) / pieces, 1e-15 * abs(high), 1e-30) * (1 + 1e-9)
     power = math.floor(math.log10(width))
     digit = max(each for each in (1, 2, 5) if each == 1 or each * 10.0**power <= width)

@@ -69,7 +69,7 @@ class Scaling(Record):
         return values
 
     def are_outside(self, study: Study, covariates: Array) -> Array:
-        """(rows,): which `covariates` pass a bound of the `study`, or lie far off where it has none.
+        """(rows,): which `covariates` pass a bound of the `study`, or lie far off if it has none.
 
         The scale is at least a standard deviation, and no range was kept.
         """

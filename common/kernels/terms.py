@@ -103,7 +103,7 @@ class Terms(Record):
         return found
 
     def check(self, inputs: Inputs, parts: int) -> None:
-        """Raise `MalformedError` unless every term is of these `inputs`, in one of so many `parts`."""
+        """Raise `MalformedError` unless every term is of these `inputs`, and one of the `parts`."""
         expect_whole("terms", self.table, 0, 2**20, range(2**12), TERM_WIDTH)
         for term in self.each:
             expect(term.part < parts and term.factors, "a term is out of range")

@@ -99,5 +99,10 @@ class PosteriorModel(Record):
         effect, margin, bound = effects[:, 0], ndtri(0.975) * np.sqrt(variance), kind.largest_effect
         low, high = np.clip([effect - margin, effect + margin], -bound, bound)
         return Prediction(
-            effect, low, high, *outcomes[:, 0].T, self.design.inputs.are_outside(covariates)
+            effect,
+            low,
+            high,
+            outcomes[:, 0, 0],
+            outcomes[:, 0, 1],
+            self.design.inputs.are_outside(covariates),
         )

@@ -93,7 +93,7 @@ class Posterior:
 
 
 class Departures:
-    """A `loss` in β = m + δ, where δ is normal with the (weights,) `variances`, some of them zero."""
+    """A `loss` in β = m + δ, where δ is normal with these `variances`, some of them zero."""
 
     def __init__(self, loss: Quadratic, variances: Array) -> None:
         self._loss = loss
@@ -156,7 +156,7 @@ def held_out_shifts(
                 np.eye(design.shape[1]) - own @ weighted, own @ pulls[at][:, :, None]
             )
         shifts[at] = -moved.swapaxes(1, 2)
-    return shifts
+    return np.asarray(shifts)
 
 
 def _root(matrix: Array) -> Array:

@@ -91,11 +91,11 @@ def group_correlations(observed: Observations, groups: Array) -> tuple[Array, fl
 
 
 def transfer_factors(groups: Array, within: Array, between: float) -> Array:
-    """(sites, sites): the correlation of each pair's weights, from `group_correlations` of `groups`."""
+    """(sites, sites): each pair's correlation, from those `within` and `between` `groups`."""
     loading = np.sqrt(within)[groups]
     factors = np.outer(loading, loading) * np.where(np.equal.outer(groups, groups), 1, between)
     np.fill_diagonal(factors, 1)
-    return factors
+    return np.asarray(factors)
 
 
 def borrowed_priors(losses: list[Quadratic], variances: Array, between: float) -> list[Quadratic]:

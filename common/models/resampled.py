@@ -65,7 +65,7 @@ class ResampledModel(Record):
         bound = study.outcome.kind.largest_effect
         low, high = np.clip([effects[:, 0] - margin, effects[:, 0] + margin], -bound, bound)
         outside = self.heads.scaling.are_outside(study, covariates)
-        return Prediction(effects[:, 0], low, high, *outcomes[:, :, 0], outside)
+        return Prediction(effects[:, 0], low, high, outcomes[0, :, 0], outcomes[1, :, 0], outside)
 
     def _cases(self, study: Study, inputs: Array, means: Array, site: int) -> list[Array]:
         """The (treatment, outcome, probability) rows that sum over p(w | x)·p(y | x, w)."""

@@ -41,10 +41,10 @@ class TermSearch:
         self._weights, self._residuals = sample.curvature, sample.residuals
         self._slopes = np.ascontiguousarray(self._values[:, self._usable])
         self._continuous = inputs.code[self._usable] == VALUE
-        self._stride = 2 + max(len(inputs.knots_of(at)) for at in self._usable)
+        self._stride = 2 + max(len(inputs.knots_of(at)) for at in self._usable.tolist())
         # Bin 0 is for a missing value, and bin k + 1 for those from knot k − 1 up to knot k.
         self._bins = np.empty(self._slopes.shape, np.intp)
-        for place, at in enumerate(self._usable):
+        for place, at in enumerate(self._usable.tolist()):
             column = (
                 covariates[:, inputs.covariate[at]]
                 if self._continuous[place]
@@ -184,7 +184,7 @@ class TermSearch:
 
 
 def _jump_scores(pull: Array, size: Array, all_pull: Array, whole: Array) -> Array:
-    """(inputs, knots): the z² of the difference between the two bins above a knot and the two below.
+    """(inputs, knots): the z² of the two bins above a knot, less the two below.
 
     Fourier features can follow a large step so closely that only a ripple at the knot is left.
     The arguments are the sums above each knot, and over all the rows.

@@ -79,7 +79,7 @@ def revised_scales(
 
 
 def learned_variances(loss: Quadratic, usual: Array) -> Array:
-    """Each weight's own prior variance, given a `loss`. The `usual` ones count as much as the data."""
+    """Each weight's prior variance, given a `loss`. The `usual` ones count as much as the data."""
     variances = usual
     for _ in range(5):
         posterior = (loss + Quadratic.prior(variances)).posterior()
@@ -122,7 +122,7 @@ def select_terms(losses: list[Quadratic], scales: Scales, variances: Array, pric
 
 
 def _given_the_others(precision: Array, shift: Array, variances: Array) -> tuple[Array, Array]:
-    """(groups, candidates) twice: each one's precision and shift, with the other kept terms free."""
+    """(groups, candidates) twice: each one's precision and shift, given the other kept terms."""
     kept = np.flatnonzero(variances)
     coupling = precision[:, kept]
     covariance = np.linalg.inv(coupling[:, :, kept] + np.diag(1 / variances[kept]))

@@ -37,7 +37,7 @@ class Encoding:
         """The flat values of `encoded` words: int64 without fraction bits, and float64 with."""
         signed = encoded[-1].view(np.int64)
         if not self.fraction_bits:
-            return signed
+            return np.asarray(signed)
         sizes = np.where(signed < 0, negate(encoded), encoded)
         values = sum(
             np.ldexp(digits.astype(np.float64), _WORD_BITS * word - self.fraction_bits)

@@ -37,7 +37,7 @@ def withhold(counts: ArrayLike, min_cell: int, column_totals: ArrayLike | None =
     rows, columns = table.sum(axis=1), np.where(unknown.any(axis=0), -1, table.sum(axis=0))
     if column_totals is not None:
         columns = np.rint(column_totals).astype(int)
-    hidden_totals = _hidden_rows(rows[:, None], min_cell, unknown.any(axis=1))
+    hidden_totals = _hidden_rows(rows[:, None], min_cell, np.asarray(unknown.any(axis=1)))
     hidden = _hidden_rows(table, min_cell, hidden_totals)
     hidden_columns = _hidden_rows(columns[:, None], min_cell, columns < 0)
     total = int(columns.sum())

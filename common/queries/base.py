@@ -121,7 +121,7 @@ class Checked(Record):
     """A request, or a part of one, that a site checks before using it, and after its own parts."""
 
     def check(self, site: Witness) -> None:
-        """Raise `MalformedError` unless it fits the plan, and keeps the cell rules at the `site`."""
+        """Raise `MalformedError` unless it fits the plan, and the cell rules at the `site`."""
 
     def __hash__(self) -> int:
         return hash(self.digest)

@@ -75,7 +75,7 @@ class DescribeQuery(SummedQuery[SharedInputs, Moments]):
 
 
 def _sent(shared: SharedInputs) -> Array:
-    """Which products leave. With more columns than the rows cover, they could give back the rows."""
+    """Which products leave. Those of more columns than the rows cover could give the rows."""
     roster, place = shared.clearance.layout.roster, np.arange(1 + len(shared.columns))
     covered = place <= budgets(roster, roster.everybody, RECORDED).min()
     return np.asarray(

@@ -83,7 +83,7 @@ class FitRequest(Checked):
         return np.asarray(self.terms[self.state.pool.candidates.model[self.terms] == index])
 
     def sizes(self, study: Study, index: int) -> tuple[int, int]:
-        """For the `study`'s model at this `index`: the weights already known, and all the weights."""
+        """For the `study`'s model at this `index`: how many weights are known, and wanted."""
         shared = int(self.state.pool.group.shared_features(study, index).max())
         size = (shared + len(self.terms_of(index))) * (self.wanted[index] != Wanted.NOTHING)
         return shared if self.wanted[index] == Wanted.TERMS else 0, int(size)

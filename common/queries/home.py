@@ -145,7 +145,7 @@ class HomeModel:
         )
 
     def predictions(self, covariates: Array, as_if_known: Array | None = None) -> Array:
-        """(rows, arms) at `covariates`, from all the rows. See `Design.values` for `as_if_known`."""
+        """(rows, arms) at `covariates`, from all rows. See `Design.values` for `as_if_known`."""
         return self.design.predictions(
             self.design.columns(covariates, as_if_known), self.posterior.mean
         )
@@ -228,7 +228,7 @@ class HomeModel:
         self._steps.pop()
 
     def _given(self, prior: Quadratic) -> Posterior:
-        """The posterior. Each own input learns its prior variance, since a rare one may be strong."""
+        """The posterior. Each own input learns its variance, since a rare one may be strong."""
         size, borrowed, shareable = len(self._loss.shift), len(prior.shift), self.design.shareable
         loss = self._loss + prior.placed(np.arange(borrowed), size)
         loss = loss + Quadratic.prior(self._home_terms).placed(np.arange(borrowed, shareable), size)

@@ -55,11 +55,17 @@ class TunedKernels(Checked):
         return _features(self, index, *keys)
 
     def design(self, study: Study, index: int, own: Array, terms: Terms) -> Design:
-        """That of the `study`'s model at this `index`, with the inputs flagged `own` and `terms`."""
+        """That of the `study`'s model at this `index`, with these `own` inputs and `terms`."""
         features, layout = self.features(study, index), self.layout
         shares = layout.roster.arm_shares
         return Design(
-            layout.inputs, self.basis.standardiser, features, terms, np.flatnonzero(own), shares, np.array(self.tuned.parameters[index, COUPLING])
+            layout.inputs,
+            self.basis.standardiser,
+            features,
+            terms,
+            np.flatnonzero(own),
+            shares,
+            np.array(self.tuned.parameters[index, COUPLING]),
         )
 
     def check(self, site: Witness) -> None:

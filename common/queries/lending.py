@@ -78,7 +78,7 @@ def budgets(roster: Roster, members: Members, model: str) -> Array:
 
 
 def may_lend(roster: Roster, members: Members) -> bool:
-    """Whether these `members` of the `roster` send gradients. A small site without peers does not."""
+    """Whether these `members` of the `roster` send gradients. A small lone site does not."""
     alone = len(members) == 1 < len(roster.rows)
     return not alone or roster.rows[members[0]] >= LEAST_ROWS_TO_LEND_ALONE
 

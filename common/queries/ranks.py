@@ -57,9 +57,9 @@ class RankCounts(Record):
 class RankQuery(SummedQuery[RankRequest, RankCounts]):
     name = "ranks"
     sends = (
-        "For each continuous covariate, and for an outcome that is a measurement, how many patients "
-        "are below each of some round values. In a study of one site, the counts are rounded to "
-        "multiples of min_cell."
+        "For each continuous covariate, and for an outcome that is a measurement, how many "
+        "patients are below each of some round values. In a study of one site, the counts are "
+        "rounded to multiples of min_cell."
     )
     max_rounds = 10
     request = RankRequest

@@ -156,7 +156,7 @@ class Rows:
     def cached(
         self, key: Hashable, make: Callable[[], MeasuredT], *, always: bool = False
     ) -> MeasuredT:
-        """What `make` gives, kept under `key` while the budget lasts, or `always` if it is small."""
+        """What `make` gives, kept under `key` while the budget lasts, or `always`."""
         if key in self._cache:
             found: MeasuredT = self._cache[key]
             return found

@@ -58,10 +58,10 @@ class Signature(Record):
 class SignatureQuery(OwnQuery[SignatureRequest, Signature]):
     name = "signature"
     sends = (
-        f"This site's own estimate, and its variance, of each model's leading weights: one for every "
-        f"{ROWS_PER_DIRECTION} rows, and {MOST_SIGNATURE} at most. If the site is small and turns "
-        f"out to have no peer, one for every {ROWS_PER_WEIGHT} rows for the outcome, in place of any "
-        "gradient. Levels that are rare here are left out."
+        f"This site's own estimate, and its variance, of each model's leading weights: one for "
+        f"every {ROWS_PER_DIRECTION} rows, and {MOST_SIGNATURE} at most. If the site is small and "
+        f"turns out to have no peer, one for every {ROWS_PER_WEIGHT} rows for the outcome, in "
+        "place of any gradient. Levels that are rare here are left out."
     )
     max_rounds = 2
     request = SignatureRequest

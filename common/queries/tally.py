@@ -50,9 +50,9 @@ class TallyQuery(SummedQuery[Roster, Tally]):
             )
             if len(study.sites) > 1:
                 # Otherwise this total, less those that leave the site out, would be its own.
-                return counts * ~silent[rows.place]
+                return np.asarray(counts * ~silent[rows.place])
             shown = np.array(withhold(counts, rows.min_cell).cells, float)
-            return np.nan_to_num(shown, nan=FEW).astype(np.int64)
+            return np.asarray(np.nan_to_num(shown, nan=FEW), np.int64)
 
         columns = zip(cohort.covariates.T, level_counts(study), strict=True)
         return Tally(

@@ -52,8 +52,8 @@ class Evidence(Record):
 class TuneQuery(SummedQuery[TuneRequest, Evidence]):
     name = "tune"
     sends = (
-        f"How well a proposed kernel explains up to {_MOST_ROWS:,} rows taken at random: one number "
-        "for each model, and its gradient in the kernel's parameters."
+        f"How well a proposed kernel explains up to {_MOST_ROWS:,} rows taken at random: one "
+        "number for each model, and its gradient in the kernel's parameters."
     )
     max_rounds = 12
     request = TuneRequest

@@ -38,7 +38,8 @@ def take_census(session: Session) -> Census:
     if not roster.has_every_arm.any():
         raise InputError(
             "no site has both treated and control patients, so the treatment's effect cannot be "
-            f"told from the site's. Check the column {quoted(study.treatment.column)} and its labels."
+            f"told from the site's. Check the column {quoted(study.treatment.column)} and its "
+            "labels."
         )
     if roster.silent(roster.everybody, roster.reporting_min_cell)[roster.has_every_arm].all():
         raise InputError(

@@ -52,7 +52,7 @@ class SharedModel:
         return Wanted.TERMS if self._quadratic and self._losses else Wanted.ALL
 
     def path(self, group: int) -> NewtonPath:
-        """The steps so far of the `group` at this place. Only a quadratic loss's last one matters."""
+        """The steps so far of the `group` at this place. A quadratic loss needs only its last."""
         return NewtonPath(tuple(self._steps[group][-1 if self._quadratic else 0 :]))
 
     def step(self, totals: list[LentLoss], asked: Array, prices: Array) -> None:

@@ -51,5 +51,5 @@ def pursue(session: Session, tuned: TuneRequest) -> TunedKernels:
 
 
 def _orthonormal(trials: Array) -> Array:
-    """Each set's vectors in turn, less what the earlier ones span, so that they find different bends."""
+    """Each set's vectors, less what the earlier ones span, so that they find different bends."""
     return np.asarray(np.linalg.qr(trials.swapaxes(-1, -2)).Q.swapaxes(-1, -2))

@@ -53,7 +53,7 @@ def _relatives(term: Term, inputs: Inputs, parts: int) -> Iterator[Term]:
 def offers(
     models: Sequence[NuisanceModel], present: Sequence[Sequence[Term]], index: int
 ) -> list[Term]:
-    """The terms `present` in the other `models` that would confound, if the one at `index` needs them too."""
+    """The other `models`' `present` terms that confound if the one at `index` needs them too."""
     others = [
         terms
         for model, terms in zip(models, present, strict=True)

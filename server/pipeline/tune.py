@@ -51,7 +51,8 @@ def tune(session: Session, basis: Basis) -> Tuning:
     rate, last = free / (information + sd**-2), np.zeros(start.shape)
     # Unbounded, a step can reach a kernel whose Cholesky factor does not exist.
     low, high = np.repeat([-7, -9, -0.95, -3], sizes), np.repeat([2, 5, 0.95, 3], sizes)
-    parameters, best, least, trace = start, start.copy(), np.full(len(models), np.inf), []
+    parameters, best, least = start, start.copy(), np.full(len(models), np.inf)
+    trace: list[float] = []
     while free.any() and len(trace) < TUNE.max_rounds:
         total = session.total(TUNE, TuneRequest(basis, parameters)).value
         distance = (parameters - centre) / sd

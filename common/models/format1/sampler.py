@@ -69,7 +69,7 @@ def arm_outcomes(study: Study, network: Network, outputs: Array, share: float) -
     """(2, rows): the mean outcome under control and under treatment, in the outcome's units."""
     baseline, effect = np.moveaxis(outputs[..., BASELINE:].astype(np.float64), -1, 0)
     scores = np.stack([baseline - share * effect, baseline + (1 - share) * effect])
-    if study.outcome.type == "binary":
+    if study.outcome.kind.is_risk:
         return np.asarray(sigmoid(scores).mean(axis=1))
     scaling = network.scaling
     return np.asarray(scaling.outcome_mean + scaling.outcome_sd * scores.mean(axis=1))

@@ -150,7 +150,7 @@ class Averages:
             self.arm_means(sums.adjusted[at], *counts),
             np.split(sums.adjusted.sums[at], 2)[0],
         )
-        # Confounding that is left pushes the reference arm's mean one way, and the others' the other.
+        # Confounding that is left pushes the reference's mean one way, and the others' the other.
         bias = self._unit * sums.bias[at] / np.where(weights > 0, weights, 1)
         bias[0] *= -1
         return replace(found, covariance=found.covariance + np.outer(bias, bias))

@@ -29,7 +29,9 @@ def test_a_kernel_has_its_textbook_values(name):
 @pytest.mark.parametrize("name", KERNELS)
 def test_features_approach_their_kernel_as_the_root_of_their_number(name):
     def error(count):
-        features = fourier_features(POINTS, KERNELS[name].frequencies(np.random.default_rng(1), 3, count))
+        features = fourier_features(
+            POINTS, KERNELS[name].frequencies(np.random.default_rng(1), 3, count)
+        )
         return np.sqrt(np.mean((features @ features.T / count - TEXTBOOK[name]) ** 2))
 
     counts = np.array([16, 1024, 65536])

@@ -1,7 +1,6 @@
 from itertools import combinations
 
 import numpy as np
-import pytest
 from scipy.optimize import minimize
 
 from causalrff.common.models.linear import Quadratic
