@@ -203,6 +203,7 @@ def before_first_round(monkeypatch, act):
 
 
 @pytest.mark.parametrize("begun", [False, True])
+@pytest.mark.slow
 def test_a_site_whose_process_dies_is_not_waited_for(tmp_path, monkeypatch, processes, begun):
     files = hospitals(tmp_path, {"a": tiny.patients(1), "b": tiny.patients(2)})
     study = tiny.study(tmp_path)
@@ -216,6 +217,7 @@ def test_a_site_whose_process_dies_is_not_waited_for(tmp_path, monkeypatch, proc
             federation.conduct(study, tiny.quiet)
 
 
+@pytest.mark.slow
 def test_a_site_that_loses_its_connection_is_not_waited_for(tmp_path, monkeypatch):
     class Severed(Relay):
         cut = False
@@ -232,6 +234,7 @@ def test_a_site_that_loses_its_connection_is_not_waited_for(tmp_path, monkeypatc
 
 
 @pytest.mark.parametrize("dying", ["parent", "starter"])
+@pytest.mark.slow
 def test_no_site_s_process_is_left_behind(tmp_path, processes, dying):
     files = hospitals(tmp_path, {"a": tiny.patients(1), "b": tiny.patients(2)})
     with loopback.federation(tiny.study(tmp_path), Sources.of_sites(files)):
