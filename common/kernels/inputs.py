@@ -88,7 +88,7 @@ class Inputs(Record):
         cleaned = np.array(covariates, order="F")
         for at, scale in zip(self.ranked, self.scales, strict=True):
             cleaned[scale.is_stray(cleaned[:, at]), at] = np.nan
-        return cleaned
+        return np.asarray(cleaned)
 
     def indicators(self, covariates: Array) -> Array:
         """(rows, inputs): which of `covariates` have each level, lack a value, or have one."""
