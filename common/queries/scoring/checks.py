@@ -128,11 +128,16 @@ def slope_sums(site: ScoredSite) -> Array:
 def lost_sums(site: ScoredSite) -> Array:
     """(arms,): the plan's weights at a `site`, times the probability of lacking the outcome."""
 
-    def work(index: int) -> tuple[Array]:
+    def work(index: int) -> tuple[Array, ...]:
         patients = site.chunk(index).plain
-        return (ESTIMANDS[site.rows.study.estimand].weight(patients) @ (1 - patients.recorded),)
+        weight, lost = ESTIMANDS[site.rows.study.estimand].weight(patients), 1 - patients.recorded
+        lacking = patients.in_arm & ~patients.seen
+        return weight @ lost, np.sum(patients.in_arm * lost, axis=0), lacking.sum(axis=0)
 
-    return site.rows.total(work)[0]
+    weighted, expected, lacking = site.rows.total(work)
+    # The model borrows from sites that lose more or fewer, so it is scaled to this site's count.
+    lacking = blurred(lacking, site.layout.roster.reporting_min_cell)
+    return np.asarray(weighted * lacking / np.maximum(expected, 1e-12))
 
 
 def has_heavy_tails(site: ScoredSite) -> bool:

@@ -14,6 +14,8 @@ from causalrff.common.queries.rows import Rows
 from causalrff.common.queries.scoring.completeness import Completeness
 from causalrff.common.records import Array
 
+_KEPT_CHUNKS = 64  # between the several passes over the rows: tens of megabytes
+
 
 def outcome_units(layout: Layout) -> tuple[float, float]:
     """The origin and unit of scored outcomes under a `layout`, so that squares stay precise."""
@@ -46,6 +48,7 @@ class ScoredSite:
         self._held_out = rows.latest(
             "held out", final.digest, lambda: list(rows.map(self._predictions))
         )
+        self._kept: dict[int, ScoredChunk] = {}
         cohort, roster = rows.cohort, self.layout.roster
         arm, known = cohort.treatment.astype(int), ~np.isnan(cohort.outcome)
         counts = np.bincount(arm[known], minlength=len(rows.arms))
@@ -68,6 +71,12 @@ class ScoredSite:
 
     def chunk(self, index: int) -> ScoredChunk:
         """The chunk with this `index`."""
+        found = self._kept.get(index) or self._chunk(index)
+        if index < _KEPT_CHUNKS:
+            self._kept[index] = found
+        return found
+
+    def _chunk(self, index: int) -> ScoredChunk:
         rows, found = self.rows, prepared(self.rows, self.layout, index)
         predicted = {name: each.astype(float) for name, each in self._held_out[index].items()}
         held_out, fitted, drift = predicted[OUTCOME]

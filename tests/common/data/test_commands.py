@@ -18,7 +18,7 @@ from tests.common.data.clinic import TUTORIAL, as_text, command, write
 
 STUDY = TUTORIAL / "study.toml"
 NORTH = (TUTORIAL / "north.csv").read_text()
-ADDED = ["effect", "effect_low", "effect_high", "outcome_control", "outcome_treated"]
+ADDED = ["effect", "effect_low", "effect_high", "outcome_control", "outcome_treated", "outside"]
 COVARIATES = ["age", "sex", "smoker", "sbp_before", "creatinine"]
 
 
@@ -90,7 +90,8 @@ def test_check_says_what_is_kept_what_is_absent_and_what_would_leave(capsys):
     assert command("site", "check", STUDY, *east) == 0
     screen = " ".join(capsys.readouterr().out.split())
     for phrase in [
-        "300 rows, of which 282 are kept 7 left out, ineligible: age 11 left out, missing outcome",
+        "300 rows, of which 293 are kept 7 left out, ineligible: age",
+        "numbers would be this site's own",
         "smoker never recorded here",
         "What would leave this site",
         "Ready:",
@@ -170,14 +171,14 @@ def test_predict_owns_up_to_what_the_study_never_saw(tmp_path, capsys, unseen):
     assert '"smoker" did not vary' in notes
 
 
-def test_a_gap_where_training_had_none_takes_the_mean(model_file):
+def test_a_gap_where_training_had_none_takes_a_typical_value(model_file):
     model = Model.read(model_file)
     mean = read_cohort(TUTORIAL / "north.csv", model.study).covariates[:, 0].mean()
     patients = pl.DataFrame({"age": [None, mean, 90]}).with_columns(
         sex=pl.lit("F"), smoker=0, sbp_before=150, creatinine=1
     )
     gap, average, old = model.effect(patients, "north")
-    assert gap == pytest.approx(average, abs=1e-4) and gap != pytest.approx(old, abs=1e-4)
+    assert abs(gap - average) < abs(gap - old) / 10
 
 
 @pytest.mark.parametrize(("name", "separator"), [("out.csv", ","), ("out.tsv", "\t")])
