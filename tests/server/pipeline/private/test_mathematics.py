@@ -7,7 +7,6 @@ import pytest
 from scipy.optimize import approx_fprime
 
 from causalrff.common.kernels.scaling import Scaling
-from causalrff.common.models.transfer import mixing_matrix, uniform_factors
 from causalrff.common.privacy.exact import UNIT
 from causalrff.common.queries.private.features import EFFECT_GAIN, Basis, Waves
 from causalrff.common.queries.private.gradients import DESCEND, DescendRequest
@@ -96,7 +95,8 @@ def test_pursuit_finds_a_planted_wave_and_its_slope_is_right():
 def test_pooling_is_the_posterior_under_the_transfer_kernel():
     random, pooling = np.random.default_rng(4), Pooling(common=0.7, own=0.2)
     seen, variance = random.normal(size=(5, 1)), random.uniform(0.1, 2, (5, 1))
-    mixing = mixing_matrix(uniform_factors(5, pooling.factor(5)))
+    mixing = np.where(np.eye(5), 1, pooling.factor(5))
+    mixing /= np.linalg.norm(mixing, axis=1, keepdims=True)
     prior = 0.9 * mixing @ mixing.T
     expected = prior @ np.linalg.solve(prior + np.diag(variance[:, 0]), seen)
     assert pooling.mean(seen, variance) == pytest.approx(expected)
