@@ -10,7 +10,7 @@ from causalrff.common.kernels.features import Features, PartKernel, principal_fe
 from causalrff.common.kernels.spectra import KERNELS
 from causalrff.common.kernels.terms import Terms
 from causalrff.common.models.design import Design
-from causalrff.common.models.nuisance import OUTCOME, NuisanceModel, nuisance_models
+from causalrff.common.models.nuisance import OUTCOME, RECORDED, NuisanceModel, nuisance_models
 from causalrff.common.queries.base import Checked, Witness
 from causalrff.common.queries.describe import Basis
 from causalrff.common.queries.ranks import Layout
@@ -107,6 +107,8 @@ def _features(
     frequencies = np.kron(kernels.directions[:, learned], _LEARNED_FREQUENCIES)
     # Always enough for every linear column. Past that, the cost grows with the square.
     most = max(len(basis.covariance) + 100, min(400, 200 * count // 256))
+    if model == RECORDED:  # which only weights what the outcome model leaves
+        most = len(basis.covariance) + 50
     relevance = parameters[RELEVANCES:]
     return principal_features(
         priors, basis.standardiser, basis.covariance, relevance, drawn, frequencies, most

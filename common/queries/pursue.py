@@ -18,6 +18,14 @@ from causalrff.common.records import Array, Record, Shapes, expect, expect_shape
 from causalrff.common.study.plan import Study
 
 TRIALS = 4  # for each part and order
+ROUNDS = 6
+
+
+def may_pursue(basis: Basis) -> Array:
+    """(sites,): those of a `basis` with three rows behind each sum of all the rounds together."""
+    roster, inputs = basis.layout.roster, basis.standardiser.inputs
+    sums = roster.arms.shape[1] * inputs * (2 * TRIALS * ROUNDS + 1)
+    return np.asarray(budgets(roster, roster.everybody, OUTCOME) >= sums)
 
 
 def whitening(basis: Basis) -> Array:
@@ -56,7 +64,7 @@ class PursueQuery(SummedQuery[PursueRequest, Bends]):
         "In a study with many rows for each covariate: sums of what a straight line leaves of the "
         "outcome, times squares and cubes of the covariates."
     )
-    max_rounds = 8
+    max_rounds = ROUNDS
     request = PursueRequest
     reply = Bends
 
@@ -65,9 +73,8 @@ class PursueQuery(SummedQuery[PursueRequest, Bends]):
         return {"pulls": request.trials.shape, "slopes": (parts, inputs), "spread": (parts, 2)}
 
     def compute(self, rows: Rows, request: PursueRequest) -> Bends:
-        basis, roster = request.basis, request.basis.layout.roster
-        shapes = self.reply_shapes(rows.study, request)
-        if budgets(roster, roster.everybody, OUTCOME)[rows.place] < 1.25 * request.trials.size:
+        basis, shapes = request.basis, self.reply_shapes(rows.study, request)
+        if not may_pursue(basis)[rows.place]:
             return Bends(**{name: np.zeros(shape) for name, shape in shapes.items()})
         rows.enter(basis.layout.digest)
         inputs, residuals, slopes, spread = rows.latest(

@@ -2,27 +2,31 @@
 
 import numpy as np
 
-from causalrff.common.models.nuisance import OUTCOME
 from causalrff.common.queries.kernels import MOST_DIRECTIONS, TunedKernels
-from causalrff.common.queries.lending import budgets
-from causalrff.common.queries.pursue import PURSUE, TRIALS, PursueRequest, whitening
+from causalrff.common.queries.pursue import (
+    PURSUE,
+    ROUNDS,
+    TRIALS,
+    PursueRequest,
+    may_pursue,
+    whitening,
+)
 from causalrff.common.queries.tune import TuneRequest
 from causalrff.common.records import Array
 from causalrff.server.pipeline.session import Session
 
-_ROUNDS = 6
 _SAME = 0.97  # the cosine from which two directions are one
 
 
 def pursue(session: Session, tuned: TuneRequest) -> TunedKernels:
     """The `session`'s `tuned` kernels, with any directions that are found."""
-    basis, roster, parts = tuned.basis, tuned.basis.layout.roster, len(session.study.arms)
+    basis, parts = tuned.basis, len(session.study.arms)
     inputs = basis.standardiser.inputs
     trials = np.random.default_rng(0).standard_normal((parts, 2, TRIALS, inputs))
     # With few inputs, the random frequencies point every way already.
-    if inputs < TRIALS or budgets(roster, roster.everybody, OUTCOME).max() < 2 * trials.size:
+    if inputs < TRIALS or not may_pursue(basis).any():
         return TunedKernels(tuned, np.zeros((inputs, 0)), np.zeros((parts, 0)))
-    for turn in range(_ROUNDS):
+    for turn in range(ROUNDS):
         trials = _orthonormal(trials)
         total = session.total(PURSUE, PursueRequest(basis, trials)).value
         strength, trials = np.sum(total.pulls * trials, axis=-1), total.pulls.copy()

@@ -131,7 +131,7 @@ def test_a_step_is_found_at_its_knot_and_a_site_moves_it_to_the_true_cut():
 
 
 def test_a_bend_along_no_one_covariate_is_found():
-    world = family_world(4, [3000] * 2, [0] * 2, inputs=12)
+    world = family_world(4, [2000] * 3, [0] * 3, inputs=12)
     along = np.random.default_rng(0).choice([-1, 1], 12) / np.sqrt(12)
     for site in world.sites:
         site.outcome[:] += 3 * np.cos(1.5 * site.covariates @ along)
