@@ -116,6 +116,40 @@ def with_cut_offs(seed: int) -> World:
     return World([draw(1000) for _ in range(3)], draw(TEST_ROWS), kinds)
 
 
+def with_rare_signs(seed: int) -> World:
+    """Twelve more proxies are signs that the second site hardly has, so none can be shared."""
+    random = np.random.default_rng([seed, 13])
+
+    def draw(count: int, level: float) -> Sample:
+        z = random.standard_normal(count)
+        x = z[:, None] + 2 * random.standard_normal((count, 4))
+        signs = random.random((count, 12)) < sigmoid(z + level)[:, None]
+        w = (random.random(count) < sigmoid(1.5 * z)).astype(float)
+        y = 2 * z + w + random.standard_normal(count)
+        return Sample(np.hstack([x, signs]), w, y, 2 * z, 2 * z + 1)
+
+    kinds = continuous(4) + [{"type": "binary"}] * 12
+    return World([draw(3000, -2), draw(100, -3)], draw(TEST_ROWS, -2), kinds)
+
+
+def with_wards(seed: int) -> World:
+    """Wards of 20 patients each have their own habit of treating, and their own outcomes."""
+    random = np.random.default_rng([seed, 14])
+
+    def draw(count: int) -> Sample:
+        z, (habit, level) = (
+            random.standard_normal(count),
+            np.repeat(random.standard_normal((2, count // 20)), 20, axis=1),
+        )
+        x = z[:, None] + 1.5 * random.standard_normal((count, 6))
+        w = (random.random(count) < sigmoid(1.5 * z + 1.5 * habit)).astype(float)
+        y = 2 * z + level + w + random.standard_normal(count)
+        return Sample(x, w, y, 2 * z, 2 * z + 1)
+
+    wards = [np.arange(1000) // 20] * 3
+    return World([draw(1000) for _ in wards], draw(TEST_ROWS), continuous(6), clusters=wards)
+
+
 _GRADES = {"type": "categorical", "levels": ["c", "a", "d", "b"]}
 
 LATENT_WORLDS: dict[str, Callable[[int], World]] = {
@@ -136,6 +170,8 @@ LATENT_WORLDS: dict[str, Callable[[int], World]] = {
     "Missing proxies": with_gaps,
     "Missing outcomes": with_lost_outcomes,
     "Four rows a patient": with_repeated_visits,
+    "Wards of 20": with_wards,
+    "Signs too rare to share": with_rare_signs,
     "Two factors": partial(hidden_world, factors=2),
     "Effect varies with z": partial(
         hidden_world, logit=lambda z: 1.5 * z - 1, effect=lambda z: 1 + z

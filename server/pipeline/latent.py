@@ -1,29 +1,23 @@
-"""The latent stage: find the proxies, and the bias that adjusting for them still leaves."""
+"""Under `latent`, find the bias that is left after adjusting for the proxies."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from causalrff.common.models.fitted import DRAWS
 from causalrff.common.models.latent.bias import OUTCOME_TERMS, TREATMENT_LINK, MetropolisSampler
-from causalrff.common.models.latent.factors import MOST_DIMENSIONS
-from causalrff.common.models.latent.measurement import Measurement
 from causalrff.common.models.latent.regression import (
     MOST_NEWTON_STEPS,
     NewtonFit,
     Regressions,
     Sandwich,
 )
-from causalrff.common.models.latent.screening import ColumnMoments, screen
 from causalrff.common.models.latent.stored import BiasDraws, Correction
-from causalrff.common.queries.group import PeerGroup
 from causalrff.common.queries.latent.proxies import (
-    PROXIES,
     PROXY_ERROR,
     MeasuredGroup,
     MeasurementError,
-    ProxyColumns,
 )
 from causalrff.common.queries.latent.regress import (
     LATENT_SLOPES,
@@ -32,9 +26,9 @@ from causalrff.common.queries.latent.regress import (
     LatentStep,
 )
 from causalrff.common.queries.latent.score import LATENT_BIAS, LATENT_OWN_BIAS, BiasRequest
-from causalrff.common.queries.scoring.score import Scoring
-from causalrff.common.records import Array, Record, RecordT, symmetric, triangle_size
-from causalrff.server.pipeline.fit import Fit
+from causalrff.common.records import Array, Record, symmetric, triangle_size
+from causalrff.server.pipeline.proxies import Proxies, by_site
+from causalrff.server.pipeline.score import Scores
 from causalrff.server.pipeline.session import Session
 
 
@@ -51,36 +45,31 @@ class HiddenBias(Record):
     converged: Array  # ()
 
 
-@dataclass(frozen=True, eq=False)
-class LatentFit(Record):
-    found: HiddenBias | None  # none if there are not three proxies
-
-
-def fit_latent(session: Session, fitted: Fit, scoring: Scoring) -> LatentFit:
-    """The `session`'s latent model, for the measured models so `fitted` and their `scoring`."""
-    groups, everybody = [final.group for final in fitted.finals], session.everybody
-    if not (measured := _measure(session, groups)):
-        return LatentFit(None)
+def fit_latent(session: Session, proxies: Proxies, scores: Scores) -> HiddenBias:
+    """The bias that a `session`'s `proxies` leave in its doubly robust `scores`."""
+    measured, everybody, scoring = proxies.groups, session.everybody, scores.scoring
+    groups = [each.group for each in measured]
     roster = groups[0].roster
-    error = session.totals(PROXY_ERROR, _by_site(groups, measured))[everybody].value
+    error = session.totals(PROXY_ERROR, by_site(groups, measured))[everybody].value
     error = MeasurementError(error.covariance / roster.rows.sum())
     lending = [each for each in measured if each.lends]
     regressions, trace, converged = _regress(session, lending)
     settled = [GroupRegressions(each, scoring, regressions.get(each)) for each in measured]
-    asked = _by_site(groups, settled)
+    asked = by_site(groups, settled)
     slopes = session.totals(LATENT_SLOPES, {at: r for at, r in asked.items() if r.regressions})
     requests = [
-        BiasRequest(
-            final, each, slopes[final.group.members].value if each.regressions else None, error
-        )
-        for final, each in zip(fitted.finals, settled, strict=True)
+        BiasRequest(each, slopes[group.members].value if each.regressions else None, error)
+        for group, each in zip(groups, settled, strict=True)
     ]
-    asked_bias = _by_site(groups, requests)
+    asked_bias = by_site(groups, requests)
     sums = session.totals(LATENT_BIAS, asked_bias)[everybody].value
     reported = scoring.roles.reporting & scoring.roles.compared
     own = session.each(LATENT_OWN_BIAS, {at: r for at, r in asked_bias.items() if reported[at]})
 
-    sd, rows = float(fitted.model.sd), max(int(roster.rows @ scoring.roles.compared), 1)
+    sd, rows = (
+        scoring.basis.likelihood(groups[0].kernels.models(session.study)[0]).sd,
+        max(int(roster.rows @ scoring.roles.compared), 1),
+    )
     from_error = sums.by_error @ symmetric(error.covariance) @ sums.by_error
     bias, added = sums.bias * sd / rows, (sums.added + from_error) * (sd / rows) ** 2
     # A site that keeps its own figures has the study's, and may differ from it by as much again.
@@ -90,54 +79,7 @@ def fit_latent(session: Session, fitted: Fit, scoring: Scoring) -> LatentFit:
     ratio = max((sums.added + from_error) / max(sums.modelled + from_error, 1e-12), 1)
     correction = _correction(session, requests, site_bias, np.maximum(site_added, 0), ratio)
     figures = bias, added, site_added, sums.accepted / rows
-    return LatentFit(
-        HiddenBias(correction, *figures, np.array(trace, float), np.array(int(converged)))
-    )
-
-
-def _by_site(groups: Iterable[PeerGroup], requests: Iterable[RecordT]) -> dict[int, RecordT]:
-    pairs = zip(groups, requests, strict=True)
-    return {site: request for group, request in pairs for site in group.members}
-
-
-def _measure(session: Session, groups: list[PeerGroup]) -> list[MeasuredGroup]:
-    """Each group with the study's measurement model, or none if there are not three proxies."""
-    study, chosen = session.study, ProxyColumns(session.study, groups[0])
-    if len(np.unique(chosen.covariate[chosen.scored])) < 3 or not chosen.most_dimensions:
-        return []
-    total = session.totals(PROXIES, _by_site(groups, groups))[session.everybody].value
-    marks, both = np.union1d(-1, chosen.gaps), symmetric(total.counts)
-
-    def counts(gaps: Array) -> Array:
-        return np.asarray(both[np.ix_(*[np.searchsorted(marks, gaps)] * 2)])
-
-    # Each site's mean has used up one row.
-    kept = max(1 - len(session.sites) / max(both[0, 0], 1), 0.01)
-    moments = ColumnMoments(
-        symmetric(total.products),
-        counts(chosen.gaps) * kept,
-        both[0, 0] * kept,
-        chosen.covariate,
-        chosen.scored,
-    )
-    most = min(study.model.latent_dim or MOST_DIMENSIONS, chosen.most_dimensions)
-    if not (found := screen(moments, study.model.latent_dim, most)):
-        return []
-    # A proxy's mark of a missing value stands among the direct columns.
-    marks_only = np.isin(chosen.columns, chosen.gap_of)
-    gaps = chosen.gap_of[found.proxies]
-    measurement = Measurement(
-        columns=chosen.columns,
-        column_gaps=chosen.gaps,
-        means=total.sums / np.maximum(np.diag(counts(chosen.gaps)), 1),
-        weights=found.weights,
-        proxies=found.proxies,
-        gaps=gaps,
-        loadings=found.factors.loadings,
-        noise=found.factors.noise,
-        direct=np.flatnonzero(~np.isin(chosen.covariate, found.proxies) | marks_only),
-    )
-    return [MeasuredGroup(group, measurement, counts(gaps)) for group in groups]
+    return HiddenBias(correction, *figures, np.array(trace, float), np.array(int(converged)))
 
 
 def _regress(
@@ -152,7 +94,7 @@ def _regress(
     ) -> None:
         for _ in range(MOST_NEWTON_STEPS):
             if active := [each for each, fit in fits.items() if not fit.settled]:
-                requests = _by_site([each.group for each in active], map(ask, active))
+                requests = by_site([each.group for each in active], map(ask, active))
                 totals = session.totals(LATENT_STEP, requests)
                 for each in active:
                     fits[each].step(totals[each.group.members].value)
@@ -167,19 +109,30 @@ def _regress(
 def _correction(
     session: Session, requests: list[BiasRequest], bias: Array, variance: Array, ratio: float
 ) -> Correction:
-    measurement, roster = requests[0].fitted.measured.measurement, requests[0].final.group.roster
+    measurement, roster = (
+        requests[0].fitted.measured.measurement,
+        requests[0].fitted.measured.group.roster,
+    )
     k = measurement.dimension
     draws: list[BiasDraws] = []
     source, steeper = np.full(len(session.sites), -1), np.ones(len(session.sites))
     for request in requests:
         if (regressions := request.fitted.regressions) and request.slopes:
-            members, weights = list(request.final.group.members), regressions.treatment.weights
+            members, weights = (
+                list(request.fitted.measured.group.members),
+                regressions.treatment.weights,
+            )
             posterior = Sandwich(regressions, request.slopes).posterior(
                 symmetric(request.error.covariance)
             )
-            cuts = np.cumsum([triangle_size(k), len(weights), OUTCOME_TERMS * k])
+            # The terms only shift e, which a patient's correction needs roughly.
+            direct = request.fitted.measured.direct
+            cuts = np.cumsum(
+                [triangle_size(k), k + direct, len(weights) - k - direct, OUTCOME_TERMS * k]
+            )
+            error, treatment, _, outcome, _ = np.split(posterior.draws(DRAWS), cuts, axis=1)
             source[members] = len(draws)
-            draws.append(BiasDraws(*np.split(posterior.draws(DRAWS), cuts, axis=1)[:3]))
+            draws.append(BiasDraws(error, treatment, outcome))
             # Averaging a logistic curve over patients flattens it by about this factor.
             spread = measurement.reliability @ (weights[:k] / TREATMENT_LINK.sd) ** 2
             steeper[members] = np.sqrt(1 + np.pi * spread / 8)

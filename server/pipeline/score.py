@@ -25,6 +25,7 @@ from causalrff.common.queries.scoring.score import (
 from causalrff.common.records import Array, Record
 from causalrff.server.pipeline.allocation import check_covariates
 from causalrff.server.pipeline.fit import Fit
+from causalrff.server.pipeline.proxies import Proxies
 from causalrff.server.pipeline.session import Session
 
 TOLERATED_BIAS = 0.25  # in standard errors: a 95% interval then still covers 94.3% of the time
@@ -46,11 +47,11 @@ class Scores(Record):
         return dict(zip(places, self.own, strict=True))
 
 
-def score(session: Session, basis: Basis, fitted: Fit) -> Scores:
-    """Score the `session`'s patients, on this `basis` and under the `fitted` models."""
+def score(session: Session, basis: Basis, fitted: Fit, proxies: Proxies) -> Scores:
+    """Score the `session`'s patients on this `basis`, under the `fitted` models and `proxies`."""
     study, roster = session.study, basis.layout.roster
     profiles = tuple(session.each(PROFILE, dict.fromkeys(session.everybody, basis)))
-    omission, bias, confounding = _omission(session, basis, fitted)
+    omission, bias, confounding = _omission(session, basis, fitted, proxies)
     flagged = confounding
     apart = np.array(
         [lacks_flagged(roster, at, each.missing, flagged) for at, each in enumerate(profiles)], int
@@ -69,7 +70,7 @@ def score(session: Session, basis: Basis, fitted: Fit) -> Scores:
 
 
 def _omission(
-    session: Session, basis: Basis, fitted: Fit
+    session: Session, basis: Basis, fitted: Fit, proxies: Proxies
 ) -> tuple[OmissionSums | None, Array, Array]:
     incomplete, bias = incomplete_covariates(basis.layout), np.zeros(len(session.study.covariates))
     flagged = np.zeros(len(bias), np.int64)
@@ -80,6 +81,7 @@ def _omission(
     sums = session.totals(OMISSION, requests)[session.everybody].value
     share = sums.lacking / max(sums.rows.sum(), 1)
     bias[incomplete] = share * sums.covariance / np.maximum(sums.complete, 1)
+    bias[proxies.covariates] = 0  # the latent model takes off what a missing proxy leaves
     tolerated = TOLERATED_BIAS * np.sqrt(max(sums.moments.solve()[1][-1, -1], 0))
     # Small biases can add up, so the largest are mended until the rest are tolerable together.
     for covariate in np.argsort(-np.abs(bias), kind="stable"):

@@ -12,9 +12,10 @@ from causalrff.server.pipeline.federation import Federation
 from causalrff.server.pipeline.fit import Fit, fit
 from causalrff.server.pipeline.infer.findings import final_model, findings
 from causalrff.server.pipeline.infer.manifest import manifest
-from causalrff.server.pipeline.latent import LatentFit, fit_latent
+from causalrff.server.pipeline.latent import HiddenBias, fit_latent
 from causalrff.server.pipeline.peers import Peers, find_peers
 from causalrff.server.pipeline.private.run import run_privately
+from causalrff.server.pipeline.proxies import Proxies, find_proxies
 from causalrff.server.pipeline.pursue import pursue
 from causalrff.server.pipeline.ranks import rank_columns
 from causalrff.server.pipeline.score import Scores, score
@@ -38,11 +39,10 @@ def estimate(federation: Federation, progress: Progress) -> tuple[Results, Model
     kernels = session.stage("pursue", TunedKernels, lambda: pursue(session, tuning.best))
     peers = session.stage("peers", Peers, lambda: find_peers(session, kernels))
     fitted = session.stage("fit", Fit, lambda: fit(session, peers))
-    scores = session.stage("score", Scores, lambda: score(session, basis, fitted))
+    proxies = session.stage("proxies", Proxies, lambda: find_proxies(session, fitted))
+    scores = session.stage("score", Scores, lambda: score(session, basis, fitted, proxies))
     latent = None
-    if session.study.confounding == "latent":
-        latent = session.stage(
-            "latent", LatentFit, lambda: fit_latent(session, fitted, scores.scoring)
-        ).found
+    if proxies.groups:
+        latent = session.stage("latent", HiddenBias, lambda: fit_latent(session, proxies, scores))
     model = final_model(session.study, census, fitted, scores, latent)
     return findings(model, manifest(session), census, tuning, peers, fitted, scores, latent), model

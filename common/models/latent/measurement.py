@@ -1,6 +1,6 @@
 """What a patient's proxies say of z: a normal distribution, with mean m and covariance V."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -25,6 +25,25 @@ class Belief:
     @property
     def nbytes(self) -> int:
         return self.mean.nbytes + self.covariance.nbytes + self.direct.nbytes
+
+
+def further_information(spread: Array, across: Array, variances: Array, rows: int) -> Array:
+    """(k, k): what some further proxies add to the precision of z.
+
+    Args:
+        spread: (k, k): the covariance of m.
+        across: (k, proxies): that of m with each of them.
+        variances: (proxies,): their own.
+        rows: How many all of these come from.
+    """
+    inverse = np.linalg.inv(spread + 1e-3 * np.eye(len(spread)))
+    loadings, varies = inverse @ across, variances > 1e-9
+    noise = np.maximum(variances - np.sum(loadings**2, axis=0), 0.1 * variances)
+    # Each loading's square is too large by its sampling variance.
+    chance = np.sum((variances - np.sum(loadings * across, axis=0))[varies] / noise[varies]) / rows
+    scaled = loadings[:, varies] / np.sqrt(noise[varies])
+    values, axes = np.linalg.eigh(scaled @ scaled.T - chance * inverse)
+    return np.asarray(axes * np.maximum(values, 0) @ axes.T)
 
 
 def present(values: Array, gaps: Array) -> Array:
@@ -59,19 +78,12 @@ class Measurement(Record):
 
     def belief(self, values: Array, direct: int) -> Belief:
         """For rows with these `values`, with so many of the `direct` columns."""
-        centred, seen = self._centred(values), present(values, self.gaps)
-        covariance, scaled = self._covariance(seen), self.loadings / self.noise[:, None]
+        centred, seen, k = self._centred(values), present(values, self.gaps), self.dimension
+        scaled = self.loadings / self.noise[:, None]
+        each = (scaled[:, :, None] * self.loadings[:, None, :]).reshape(len(scaled), -1)
+        covariance = np.linalg.inv(np.eye(k) + (seen @ each).reshape(-1, k, k))
         mean = np.einsum("ijk,ik->ij", covariance, (centred @ self.weights * seen) @ scaled)
         return Belief(mean, covariance, centred[:, self.direct[:direct]])
-
-    def as_if_known(self, belief: Belief, values: Array, flagged: Array) -> Belief:
-        """The `belief` of rows with these `values`, were the `flagged` covariates known.
-
-        A row that lacks one borrows its measured effect from complete rows, and so their bias too.
-        """
-        if not (known := flagged[self.proxies] > 0).any():
-            return belief
-        return replace(belief, covariance=self._covariance(present(values, self.gaps) | known))
 
     def influence(self, values: Array, means: Array, pairs: Array) -> Array:
         """(rows, triangle of k): how far each row moves the estimate of V, with the scores fixed.
@@ -117,11 +129,6 @@ class Measurement(Record):
         expect(
             np.all(self.noise > 1e-3) and np.all(self.reliability > 0), "a scale is out of range"
         )
-
-    def _covariance(self, seen: Array) -> Array:
-        scaled, k = self.loadings / self.noise[:, None], self.dimension
-        each = (scaled[:, :, None] * self.loadings[:, None, :]).reshape(len(scaled), -1)
-        return np.asarray(np.linalg.inv(np.eye(k) + (seen @ each).reshape(-1, k, k)))
 
     def _centred(self, values: Array, means: Array | None = None) -> Array:
         centred = values[:, self.columns] - (self.means if means is None else means)

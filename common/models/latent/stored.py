@@ -122,7 +122,6 @@ class LatentModel(Record):
         seen = design.predictions(design.columns(covariates, measured.as_if_known), own.draws[0])
         values = design.inputs.values(covariates)
         belief = correction.measurement.belief(values, draws.treatment.shape[1] - k)
-        belief = correction.measurement.as_if_known(belief, values, measured.as_if_known)
         columns, found, refinement = np.hstack([belief.mean, belief.direct]), [], None
         for error, treatment, outcome in zip(
             draws.error, draws.treatment, draws.outcome, strict=True

@@ -6,7 +6,8 @@ import numpy as np
 
 from causalrff.common.models.latent.bias import OUTCOME_TERMS, Separation, linearised
 from causalrff.common.models.latent.regression import Regressions, Slopes
-from causalrff.common.queries.latent.site import HOME_VARIANCE, LatentSite
+from causalrff.common.queries.latent.intercepts import HOME_VARIANCE
+from causalrff.common.queries.latent.site import LatentSite
 from causalrff.common.records import Array, triangle_size
 
 
@@ -14,11 +15,11 @@ class SiteBias:
     """The bias at a `site` under these `regressions`, in standard deviations of the outcome.
 
     Its parameters are the triangle of V, the treatment's weights and the outcome's, where each
-    regression has its intercepts first. See `Measurement.as_if_known` for `flagged`.
+    regression has its intercepts first.
     """
 
-    def __init__(self, site: LatentSite, regressions: Regressions, flagged: Array) -> None:
-        self._site, self._noise, self._flagged = site, float(regressions.outcome.noise), flagged
+    def __init__(self, site: LatentSite, regressions: Regressions) -> None:
+        self._site, self._noise = site, float(regressions.outcome.noise)
         self.treatment = site.treatment(regressions.treatment.weights)
         self.outcome = site.outcome(self.treatment, regressions.outcome.weights)
         k = site.measured.measurement.dimension
@@ -30,7 +31,7 @@ class SiteBias:
 
     def separation(self, index: int) -> Separation:
         """That of the chunk with this `index`."""
-        return self._site.separation(self.treatment, index, self._flagged)
+        return self._site.separation(self.treatment, index, own=True)
 
     def bias(self, index: int, apart: Separation) -> Array:
         """(rows,) for chunk `index`, whose arms are so far `apart`."""

@@ -6,11 +6,13 @@ from functools import cached_property
 import numpy as np
 
 from causalrff.common.kernels.inputs import MISSING
+from causalrff.common.kernels.terms import Term, Terms
 from causalrff.common.models.latent.bias import OUTCOME_TERMS
 from causalrff.common.models.latent.measurement import Measurement, present
 from causalrff.common.models.nuisance import OUTCOME, PROPENSITY, RECORDED
 from causalrff.common.queries.base import Checked, SummedQuery, Witness
 from causalrff.common.queries.group import PeerGroup
+from causalrff.common.queries.home import FinalFit
 from causalrff.common.queries.lending import budgets, learning_rows, prepared
 from causalrff.common.queries.rows import LENDING_CHUNKS, Rows
 from causalrff.common.records import (
@@ -128,11 +130,28 @@ PROXIES = ProxyQuery()
 
 @dataclass(frozen=True, eq=False)
 class MeasuredGroup(Checked):
-    """A peer group, with the study's measurement model. A run has only one."""
+    """A peer group's measured models, with the study's measurement model. A run has only one."""
 
-    group: PeerGroup
+    final: FinalFit
     measurement: Measurement
     pairs: Array  # (proxies, proxies): how many rows of the study have both
+
+    @property
+    def group(self) -> PeerGroup:
+        return self.final.group
+
+    @cached_property
+    def terms(self) -> tuple[Terms, Array]:
+        """The measured models' terms that hold no proxy, and their places among the candidates."""
+        pool, inputs = self.final.state.pool, self.group.kernels.layout.inputs
+        every = pool.candidates.terms.each
+        found: dict[Term, int] = {}
+        for at in np.concatenate([each.terms for each in self.final.posteriors]):
+            used = inputs.covariate[[factor.input for factor in every[at].factors]]
+            if not every[at].part and not np.isin(used, self.measurement.proxies).any():
+                found.setdefault(every[at], at)
+        kept = list(found)[: self._room // 2]
+        return Terms.of(kept), np.array([found[term] for term in kept], np.int64)
 
     @cached_property
     def _budget(self) -> int:
@@ -151,10 +170,13 @@ class MeasuredGroup(Checked):
         return self.group.clearance is not None and enough
 
     @property
+    def _room(self) -> int:
+        return max(self._budget - OUTCOME_TERMS * self.measurement.dimension, 0)
+
+    @property
     def direct(self) -> int:
-        """How many of the measurement's direct columns the regressions have."""
-        left = self._budget - OUTCOME_TERMS * self.measurement.dimension
-        return int(np.clip(left, 0, len(self.measurement.direct)))
+        """How many of the measurement's direct columns the regressions have, before the terms."""
+        return min(self._room - len(self.terms[0]), len(self.measurement.direct))
 
     def priors(self) -> list[tuple[Array, Array]]:
         """The arguments of the treatment's `NewtonFit`, and of the outcome's.
@@ -165,7 +187,7 @@ class MeasuredGroup(Checked):
         blocks = inputs.covariate[
             inputs.owner[measurement.columns[measurement.direct[: self.direct]]]
         ]
-        k = measurement.dimension
+        k, blocks = measurement.dimension, np.append(blocks, -1 - self.terms[1])
         return [(np.ones(k), blocks), (np.repeat([1, 0.1, 0.1], k), blocks)]
 
     def check(self, site: Witness) -> None:

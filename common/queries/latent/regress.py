@@ -101,7 +101,7 @@ class GroupRegressions(Checked):
         def make() -> tuple[Regressions, SiteBias]:
             site = LatentSite(rows, self.measured)
             regressions = self.regressions or site.fit_at_home()
-            return regressions, SiteBias(site, regressions, self.scoring.flagged)
+            return regressions, SiteBias(site, regressions)
 
         return rows.latest("latent", self.digest, make)
 

@@ -8,7 +8,6 @@ from causalrff.common.estimands.scores import EVERYBODY
 from causalrff.common.models.latent.bias import MetropolisSampler
 from causalrff.common.models.latent.regression import Sandwich, Slopes
 from causalrff.common.queries.base import Checked, OwnQuery, SummedQuery, Witness
-from causalrff.common.queries.home import FinalFit
 from causalrff.common.queries.latent.proxies import PROXY_ERROR, MeasurementError
 from causalrff.common.queries.latent.regress import GroupRegressions
 from causalrff.common.queries.rows import Rows
@@ -27,7 +26,6 @@ from causalrff.common.study.plan import Study
 
 @dataclass(frozen=True, eq=False)
 class BiasRequest(Checked):
-    final: FinalFit
     fitted: GroupRegressions
     slopes: Slopes | None  # the group's total, if it lends
     error: MeasurementError  # of V
@@ -38,7 +36,6 @@ class BiasRequest(Checked):
         return triangle_size(self.fitted.measured.measurement.dimension)
 
     def check(self, site: Witness) -> None:
-        expect(self.final.group == self.fitted.measured.group, "the group is wrong")
         expect((self.slopes is None) == (self.fitted.regressions is None), "not the group's slopes")
         if self.slopes:
             expect_shape("equations", self.slopes.equations, *self.fitted.shape)
@@ -72,7 +69,9 @@ class _Scored:
     def __init__(self, rows: Rows, request: BiasRequest) -> None:
         regressions, self.site = request.fitted.at_site(rows)
         self.sandwich = Sandwich(regressions, request.slopes or self.site.slopes)
-        self._patients = ScoredSite(rows, request.final, request.fitted.scoring.flagged)
+        self._patients = ScoredSite(
+            rows, request.fitted.measured.final, request.fitted.scoring.flagged
+        )
         self._rows, refined = rows, rows.study.model.sampler == "metropolis"
         scale = outcome_units(self._patients.layout)[1] / self.site.outcome.link.sd
 

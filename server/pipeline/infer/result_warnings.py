@@ -152,9 +152,9 @@ def _fit(results: Results) -> Iterator[Caution]:
     if results.study.confounding == "latent" and results.latent is None:
         yield Caution(
             code="no_proxies",
-            message="No three covariates that are declared as proxies share a common factor, so "
-            "nothing can stand for a hidden confounder. All are adjusted for directly, and these "
-            "are the estimates that assume that every confounder is measured.",
+            message="No three covariates that are declared as proxies share a common factor that "
+            "these patients can show, so nothing can stand for a hidden confounder. All are "
+            "adjusted for directly, as if every confounder were measured.",
         )
     for stage in results.convergence or []:
         if stage.converged is False:
