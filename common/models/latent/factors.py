@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from itertools import combinations
 
 import numpy as np
 from scipy.optimize import minimize
@@ -38,12 +37,13 @@ class Factors:
         (count, k), whole = scaled.shape, scaled.T @ scaled
         leverage = np.sum(scaled**2 / np.maximum(self.information, 1e-12), axis=1)
 
-        def left(pair: tuple[int, int]) -> float:
-            return float(np.linalg.eigvalsh(whole - scaled[list(pair)].T @ scaled[list(pair)])[0])
-
-        pair = min(combinations(np.argsort(-leverage)[: 2 * k + 2].tolist(), 2), key=left)
+        leading, each = np.argsort(-leverage)[: 2 * k], scaled[:, :, None] * scaled[:, None, :]
+        left = np.linalg.eigvalsh(whole - each[leading, None] - each)[..., 0]
+        left[np.arange(len(leading)), leading] = np.inf
+        first, second = divmod(int(np.argmin(left)), count)
         # Chance gives each other proxy a squared loading of about 1/rows.
-        return pair if left(pair) < LEAST_COMMUNALITY + 2 * (count - 2) / rows else None
+        alone = left.min() < LEAST_COMMUNALITY + 2 * (count - 2) / rows
+        return (int(leading[first]), second) if alone else None
 
 
 def most_factors(proxies: int) -> int:

@@ -28,10 +28,12 @@ class SiteBias:
         # Among the weights alone:
         self._home = np.array([0, len(self.treatment.weights), len(self.treatment.weights) + 1])
         self._shared = np.delete(np.arange(self._home[1] + len(self.outcome.weights)), self._home)
+        self._own = site.own_information()
+        self._system = self._differentiate()
 
     def separation(self, index: int) -> Separation:
         """That of the chunk with this `index`."""
-        return self._site.separation(self.treatment, index, own=True)
+        return self._site.separation(self.treatment, index, self._own)
 
     def bias(self, index: int, apart: Separation) -> Array:
         """(rows,) for chunk `index`, whose arms are so far `apart`."""
@@ -72,8 +74,7 @@ class SiteBias:
         ]
         return np.asarray(np.hstack(gradients) @ every)
 
-    @cached_property
-    def _system(self) -> tuple[Array, Array]:
+    def _differentiate(self) -> tuple[Array, Array]:
         """The slopes in all parameters of the regressions' gradients, and of the summed bias.
 
         Terms that are residuals times second derivatives have mean zero, and are left out. They

@@ -1,7 +1,6 @@
 """The latent model's two regressions on one site's rows."""
 
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 
@@ -67,7 +66,6 @@ class LatentSite:
 
         return self.rows.cached(("belief", measured.digest, index), make)
 
-    @cached_property
     def own_information(self) -> Array:
         """(k, k): what proxies too rare to share add, since this site adjusts for them."""
         inputs, measurement = self._layout.inputs, self.measured.measurement
@@ -96,14 +94,16 @@ class LatentSite:
             self.rows, columns, TREATMENT_LINK, self.rows.cohort.treatment, shared
         )
 
-    def separation(self, treatment: SiteRegression, index: int, *, own: bool = False) -> Separation:
+    def separation(
+        self, treatment: SiteRegression, index: int, own: Array | None = None
+    ) -> Separation:
         """The arms' means of z in chunk `index`, under a `treatment` regression.
 
-        They are given the shared proxies, or the site's `own` as well.
+        They are given the shared proxies, and any `own` information of the site's.
         """
         belief, weights = self.belief(index), treatment.weights
-        if own:
-            surer = np.eye(belief.mean.shape[1]) + belief.covariance @ self.own_information
+        if own is not None:
+            surer = np.eye(belief.mean.shape[1]) + belief.covariance @ own
             belief = replace(belief, covariance=np.linalg.solve(surer, belief.covariance))
         slopes = weights[1 : 1 + belief.mean.shape[1]] * self.rows.has_every_arm
         return Separation(belief, treatment.predictions(index), slopes)
