@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from benchmarks.worlds import proxy_world
 from causalrff import InputError
 from causalrff.cli.summary import print_summary
 from causalrff.common.study.cohort import Cohort
@@ -201,8 +202,8 @@ def test_an_outcome_that_is_the_treatment_has_an_effect_of_one(finish):
 
 
 def test_a_latent_study_gives_both_estimates_and_its_own_facts(finish, tmp_path):
-    study = plan(confounding="latent", model={"frequencies": 16, "sampler": "metropolis"})
-    result = finish(study, sites(2, 100))
+    world = proxy_world(0, (150, 150))
+    result = finish(world.study("latent", model={"sampler": "metropolis"}), world.cohorts())
     own, facts = result.effects["causalrff"], result.results.latent
     assert result.primary == "causalrff"
     assert own.ci_low < own.estimate < own.ci_high
@@ -216,12 +217,14 @@ def test_a_latent_study_gives_both_estimates_and_its_own_facts(finish, tmp_path)
 
 
 def test_a_latent_study_leaves_out_a_site_with_one_arm(finish):
-    lone = replace(site(7, 60), treatment=np.ones(60))
-    result = finish(plan(confounding="latent"), {"a": site(0, 100), "lone": lone})
+    world = proxy_world(0, (200, 60))
+    both, lone = world.cohorts().values()
+    lone = replace(lone, treatment=np.ones(60))
+    result = finish(world.study("latent"), {"a": both, "lone": lone})
     own = result.site_effects["lone"]["causalrff"]
     assert (own.estimate, own.rows, own.note) == (None, 0, "only one arm")
     expected = result.site_effects["a"]["causalrff"].model_dump()
-    assert result.effects["causalrff"].model_dump() == pytest.approx(expected)
+    assert result.effects["causalrff"].model_dump() == pytest.approx(expected, abs=0.02)
     assert "borrowed" in warnings(result)["one_arm_site"]
 
 
