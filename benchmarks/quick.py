@@ -54,8 +54,6 @@ def _world(name: str, options: argparse.Namespace) -> None:
 
     def runs(**plan: object) -> list[Figures]:
         cases = [{"world": name, "seed": seed, "plan": plan} for seed in chosen]
-        if options.same_rows:
-            cases = [cases[0] | {"plan": plan | {"seed": seed}} for seed in chosen]
         return list(computed(study, cases, options.jobs))
 
     def pehe(found: list[Figures]) -> float:
@@ -65,7 +63,7 @@ def _world(name: str, options: argparse.Namespace) -> None:
     others = {t: runs(model={"transfer": t}) for t in ("pooled", "none") if options.baselines}
     if others:
         remarks.append(f"{pehe(own) / min(map(pehe, others.values())):.2f} of the better baseline")
-    if not options.same_rows and all(("release", name, s) in kept("release") for s in chosen):
+    if all(("release", name, s) in kept("release") for s in chosen):
         remarks.append(f"{pehe(own) / pehe(reference('release', name, chosen)):.2f} of the release")
     _report(name, own, remarks)
     for transfer, found in others.items():
@@ -98,7 +96,6 @@ def main(arguments: list[str]) -> int:
     add("--first-seed", type=int, default=0, help=f"choose constants below {REPORTING_SEED} only")
     add("--jobs", type=_count, default=1)
     add("--baselines", action="store_true", help='also fit with transfer "pooled" and "none"')
-    add("--same-rows", action="store_true", help="keep the first rows, and vary the plan's seed")
     options, status = parser.parse_args(arguments), 0
     print(_line("world", list(COLUMNS), []), flush=True)
     for name in dict.fromkeys(name for names in options.worlds for name in names):

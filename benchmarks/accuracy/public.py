@@ -1,16 +1,14 @@
-"""Against pooled peers, against an experiment, and against the plan's own seed."""
+"""Against pooled peers, and against an experiment."""
 
 import numpy as np
 
-from benchmarks.accuracy import Section, Target, on_every_core, reporting_seeds, studies
+from benchmarks.accuracy import Section, Target, studies
 from benchmarks.pages import plus_minus, table
 from benchmarks.reference import DOUBLE_ML, FOREST, PEER_STUDIES, reference
-from benchmarks.store import Figures, column
-from benchmarks.studies import Summary, study
-from benchmarks.worlds import REPORTING_SEED
+from benchmarks.store import column
+from benchmarks.studies import Summary
 
-SPLITS, PLAN_SEEDS = 20, 10
-RESEEDED = ("nhefs", "acic", "rules", "kang-schafer", "binary-small")
+SPLITS = 20
 
 
 def _against_peers() -> Section:
@@ -47,26 +45,7 @@ def _lalonde() -> Section:
     return Section({"lalonde": table(header, [[*dollars, held]])}, targets)
 
 
-def _span(runs: list[Figures], figure: str, style: str) -> str:
-    values = np.array(column(runs, figure), float)
-    return f"{values.min():{style}} to {values.max():{style}}".replace("-0.", "−0.")
-
-
-def _seeds() -> Section:
-    rows, targets = [], []
-    plans = [{"seed": seed} for seed in reporting_seeds(PLAN_SEEDS)]
-    for world in RESEEDED:
-        runs = on_every_core(world, study, world=[world], seed=[REPORTING_SEED], plan=plans)
-        found = Summary.of(runs)
-        ratio = found.spread / found.std_error
-        spans = _span(runs, "estimate", ".3f"), _span(runs, "heterogeneity_p", ".3f")
-        rows.append([f"`{world}`", spans[0], f"{found.std_error:.3f}", f"{ratio:.3f}", spans[1]])
-        targets.append(Target(f"{world}, spread over seeds in standard errors", ratio, high=0.1))
-    header = ["World", "Estimates", "Mean SE", "SD ÷ SE", "p for heterogeneity"]
-    return Section({"seeds": table(header, rows)}, targets)
-
-
 def section() -> Section:
-    parts = _against_peers(), _lalonde(), _seeds()
+    parts = _against_peers(), _lalonde()
     blocks = {name: block for part in parts for name, block in part.blocks.items()}
     return Section(blocks, [target for part in parts for target in part.targets])

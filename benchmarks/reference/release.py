@@ -2,12 +2,13 @@
 
 import json
 import os
-import pickle
 import subprocess
 import sys
 from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
+
+import numpy as np
 
 from benchmarks.named_worlds import GROUPS, WORLDS, seeds
 from benchmarks.reference import FOLDER, checksum, write
@@ -31,7 +32,9 @@ def studies(release: Path) -> Iterator[Figures]:
         worlds = [WORLDS[name](seed) for seed in chosen]
         printed = subprocess.check_output(
             [sys.executable, "-P", FOLDER / "release_process.py"],
-            input=pickle.dumps([asdict(world) for world in worlds]),
+            input=json.dumps(
+                [asdict(world) for world in worlds], default=np.ndarray.tolist
+            ).encode(),
             env=environment,
         )
         for seed, world, pehe in zip(chosen, worlds, json.loads(printed), strict=True):

@@ -176,6 +176,11 @@ def test_a_single_site_is_its_own_overall_result(finish):
     assert result.results.between_sites is None
 
 
+def test_the_plan_s_seed_decides_nothing():
+    one, other = (run(plan(seed=seed), sites()).results for seed in (0, 1))
+    assert (one.effects, one.heterogeneity) == (other.effects, other.heterogeneity)
+
+
 def test_swapping_the_labels_swaps_the_arms_and_flips_the_sign():
     cohorts = sites(3, 400, binary=True)
     swapped = {name: replace(c, treatment=1 - c.treatment) for name, c in cohorts.items()}

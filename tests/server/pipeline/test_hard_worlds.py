@@ -79,6 +79,7 @@ def test_lalonde_s_treated_with_survey_controls_give_the_experiment_s_effect():
 
 
 @needs_datasets
-def test_the_plan_s_seed_hardly_moves_the_estimate():
-    found = Summary.of(studies("nhefs", 8))
-    assert found.spread <= most_spread(found.std_error / 10, 8)
+def test_smokers_who_quit_gain_the_textbook_s_weight():
+    """Hernán and Robins (2020) find 3.4 to 3.5 kg in NHEFS, by several methods."""
+    found = Summary.of(studies("nhefs", 3))
+    assert found.estimate == pytest.approx(3.45, abs=found.std_error / 2)
