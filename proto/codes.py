@@ -12,6 +12,7 @@ PAUSES = {
 ENDINGS = {
     wire.WITHDRAWN: "its steward withdrew from this plan",
     wire.AGAINST_POLICY: "its policy refuses this study; its own log says why",
+    wire.TOO_SMALL: "it is too small for its policy, with too few patients in all or in an arm",
     wire.DATA_CHANGED: "its data changed during the run; submit the study again",
     wire.BAD_PLAN: "it cannot accept the plan as sent; check that both run the same release",
     wire.BAD_REQUEST: "it refused a request that the plan does not allow",

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import grpc
 from tenacity import Retrying, retry_if_exception_type
@@ -15,6 +15,8 @@ from causalrff.client.transport.identity import Identity
 from causalrff.common.errors import InputError, MalformedError, RunError
 from causalrff.common.names import printable
 from causalrff.common.results import Results
+from causalrff.common.results.estimates import Entry
+from causalrff.common.results.feasibility import Feasibility
 from causalrff.common.results.model import Model
 from causalrff.common.study.plan import Study
 from causalrff.proto.frames import Joiner
@@ -25,6 +27,9 @@ from causalrff.proto.v1 import causalrff_pb2_grpc as rpc
 
 OPEN = (wire.WAITING, wire.RUNNING)
 _TIMEOUT_SECONDS = 60.0
+
+T = TypeVar("T")
+EntryT = TypeVar("EntryT", bound=Entry)
 
 
 class Unreachable(RunError):
@@ -39,13 +44,18 @@ class Analyst:
         self._route = Route(self.identity, proxy)
         self._call = {"metadata": self._route.metadata, "timeout": _TIMEOUT_SECONDS}
 
-    def submit(self, study: Study) -> wire.RunStatus:
-        """Start a run of `study`, and give its first status."""
+    def submit(self, study: Study, order: list[str] | None = None) -> wire.RunStatus:
+        """Start a run of `study`, and give its first status.
+
+        With an `order` of its criteria, the run only counts the eligible patients.
+        """
         plan = plan_json(study)
         if len(plan.encode()) > MAX_PLAN_BYTES:
             raise InputError(f"the plan is past the limit of {MAX_PLAN_BYTES:,} bytes.")
+        counts = None if order is None else wire.Submission.Feasibility(order=order)
+        submission = wire.Submission(plan=plan, feasibility=counts)
         with self._service() as service:
-            status: wire.RunStatus = service.Submit(wire.Submission(plan=plan), **self._call)
+            status: wire.RunStatus = service.Submit(submission, **self._call)
         return status
 
     def runs(self) -> list[wire.RunStatus]:
@@ -96,12 +106,19 @@ class Analyst:
 
     def results(self, run: str) -> tuple[Results, Model]:
         """The results and the groups' models of a finished `run`."""
+        return self._fetch(run, read_findings)
+
+    def feasibility(self, run: str) -> Feasibility:
+        """The counts of a finished `run` that only counted."""
+        return self._fetch(run, lambda found: _parsed(Feasibility, found.feasibility))
+
+    def _fetch(self, run: str, read: Callable[[wire.Findings], T]) -> T:
         joiner = Joiner()
         try:
             with self._service() as service:
                 for frame in service.Results(wire.RunId(id=run), metadata=self._route.metadata):
                     if findings := joiner.add(frame, wire.Findings, MAX_FINDINGS_BYTES):
-                        return read_findings(findings)
+                        return read(findings)
         except MalformedError as fault:
             raise RunError(f"the coordinator's answer is malformed: {fault}.") from None
         raise RunError("the coordinator's answer was cut short. Try again.")
@@ -129,6 +146,13 @@ def read_findings(findings: wire.Findings) -> tuple[Results, Model]:
         return results, Model.from_bytes(findings.model, "the coordinator's model")
     except (ValueError, InputError):
         raise MalformedError("this release cannot read its results") from None
+
+
+def _parsed(kind: type[EntryT], text: bytes) -> EntryT:
+    try:
+        return kind.model_validate_json(text)
+    except ValueError:
+        raise MalformedError("this release cannot read it") from None
 
 
 def raise_unless_finished(status: wire.RunStatus) -> None:

@@ -35,7 +35,8 @@ class RunBooks(Books):
         self._policy = policy
         self._automatic = policy.approval == "automatic"
         self.fingerprint: bytes | None = None
-        self.check_consent()  # first, so that an unapproved plan costs no pass over the data
+        if not folder.consent.too_small_on(self._plan):
+            self.check_consent()  # first, so that an unapproved plan costs no pass over the data
         self.fingerprint = folder.fingerprint(study, run)
         self.check_consent()
         with _within_budget():  # now, so that no other site spends on a run that cannot finish
@@ -83,6 +84,9 @@ class RunBooks(Books):
 
     def commit(self, name: str, digest: bytes) -> bytes:
         return self._folder.run_state.commit(self._run, name, digest)
+
+    def commit_for_plan(self, name: str, digest: bytes) -> bytes:
+        return self._folder.run_state.commit(self._plan, name, digest)
 
     def keep_weights(self, weights: Record) -> None:
         self._folder.run_state.keep_weights(self._run, weights)

@@ -24,6 +24,7 @@ CREATE TABLE IF NOT EXISTS decisions (
 CREATE TABLE IF NOT EXISTS runs (
     id TEXT PRIMARY KEY, plan TEXT, analyst TEXT, offered REAL, fingerprint BLOB, closed INTEGER);
 """
+MIGRATION = "CREATE TABLE too_small (plan TEXT PRIMARY KEY, fingerprint BLOB);"
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,19 @@ class ConsentRecord:
             self._remember(study)
             self._decide(study.plan_hash, False, fingerprint, RUNS_PER_APPROVAL)
             self._audit.append("approved", study.plan_hash, subject=fingerprint.hex())
+
+    def note_too_small(self, study: Study, fingerprint: bytes) -> None:
+        """Note that the steward would approve `study`, had the data of `fingerprint` more rows."""
+        row = study.plan_hash, fingerprint
+        with self._database.transaction():
+            self._remember(study)
+            self._database.rows("INSERT OR REPLACE INTO too_small VALUES (?, ?)", *row)
+            self._audit.append("refused", study.plan_hash, subject="too_small")
+
+    def too_small_on(self, plan: str) -> bytes | None:
+        """The fingerprint of any data that was last found too small for the `plan` of this hash."""
+        row = self._database.row("SELECT fingerprint FROM too_small WHERE plan = ?", plan)
+        return bytes(row[0]) if row else None
 
     def withdraw(self, study: Study) -> None:
         """Refuse the `study`. Its open runs are over for good, even if it is approved again."""
@@ -109,6 +123,8 @@ class ConsentRecord:
             return wire.DATA_CHANGED
         if automatic:
             return wire.READY
+        if fingerprint and fingerprint == self.too_small_on(found["plan"]):
+            return wire.TOO_SMALL
         if found["approved_on"] is None:
             return wire.UNAPPROVED
         refreshed = fingerprint and found["approved_on"] != fingerprint
@@ -181,6 +197,7 @@ class ConsentRecord:
     def _decide(self, plan: str, withdrawn: bool, fingerprint: bytes, runs: int) -> None:
         row = plan, withdrawn, fingerprint, runs
         self._database.rows("INSERT OR REPLACE INTO decisions VALUES (?, ?, ?, ?)", *row)
+        self._database.rows("DELETE FROM too_small WHERE plan = ?", plan)
 
     def _remember(self, study: Study) -> None:
         row = study.plan_hash, plan_json(study)

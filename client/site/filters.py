@@ -61,6 +61,9 @@ class Books(Protocol):
     def commit(self, name: str, digest: bytes) -> bytes:
         """The first digest that this run had under the `name`, which is `digest` if none yet."""
 
+    def commit_for_plan(self, name: str, digest: bytes) -> bytes:
+        """As `commit`, for the `digest` under this `name` in any run of the plan."""
+
     def keep_weights(self, weights: Record) -> None:
         """Store the site's own `weights`, which never leave it, until the run's model arrives."""
 
@@ -105,6 +108,11 @@ class CellRules:
     def commit(self, name: str, digest: bytes) -> None:
         """See `Witness.commit`."""
         expect(self._books.commit(name, digest) == digest, f"this run has already fixed its {name}")
+
+    def commit_for_plan(self, name: str, digest: bytes) -> None:
+        """See `Witness.commit_for_plan`."""
+        first = self._books.commit_for_plan(name, digest)
+        expect(first == digest, f"this plan has already fixed its {name}")
 
     def confirm(
         self, query: SummedQuery[RequestT, ReplyT], request: RequestT, total: ReplyT, proof: Array

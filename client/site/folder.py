@@ -87,6 +87,7 @@ class SiteFolder:
             path / "site.db",
             audit.SCHEMA + consent.SCHEMA + ledger.SCHEMA,
             audit.MIGRATION + run_state.SCHEMA,
+            consent.MIGRATION,
         )
         self.audit = audit.AuditLog(self.database)
         self.consent = consent.ConsentRecord(self.database, self.audit)

@@ -14,7 +14,7 @@ from causalrff.client.site.filters import (
     Refusal,
     ReplyFilter,
 )
-from causalrff.client.site.policy import Policy, refusal_reasons
+from causalrff.client.site.policy import Policy, refusal
 from causalrff.common.errors import MalformedError
 from causalrff.common.privacy.masks import Masks
 from causalrff.common.queries.base import AnyQuery
@@ -36,8 +36,9 @@ class Gate:
 
     def __init__(self, rows: Rows, policy: Policy, books: Books, masks: Masks) -> None:
         study = rows.study
-        if reasons := refusal_reasons(policy, study, rows.cohort):
-            raise Refusal(wire.AGAINST_POLICY, "; ".join(reasons))
+        code, reasons = refusal(policy, study, rows.cohort)
+        if code:
+            raise Refusal(code, reasons)
         self._rows = rows
         self._queries = queries_for(study)
         # A request passes down this list, and its reply passes back up.

@@ -10,6 +10,7 @@ from causalrff.common.records import Array
 from causalrff.common.study.cohort import Cohort
 from causalrff.common.study.plan import Privacy, Study
 from causalrff.common.study.settings_file import Number, Settings, Whole, read_settings
+from causalrff.proto.v1 import causalrff_pb2 as wire
 
 POLICY_TEMPLATE = """\
 # What this site will take part in. It stays here, and a change counts at once.
@@ -57,15 +58,22 @@ def read_policy(path: Path) -> Policy:
     return read_settings(path, Policy)
 
 
-def refusal_reasons(policy: Policy, study: Study, cohort: Cohort) -> list[str]:
-    """Why `policy` refuses `study` on this `cohort`, if it does.
+def refusal(policy: Policy, study: Study, cohort: Cohort) -> tuple[wire.Code | None, str]:
+    """The code by which `policy` refuses `study` on this `cohort`, if it does, and why.
 
     The words hold counts, so they must stay at the site.
     """
     if study.privacy:
-        return _privacy_reasons(policy, study.privacy)
-    if policy.max_epsilon is not None:
-        return ["the study has no [privacy], and max_epsilon allows only studies that do"]
+        code, reasons = wire.AGAINST_POLICY, _privacy_reasons(policy, study.privacy)
+    elif policy.max_epsilon is not None:
+        code = wire.AGAINST_POLICY
+        reasons = ["the study has no [privacy], and max_epsilon allows only studies that do"]
+    else:
+        code, reasons = wire.TOO_SMALL, _size_reasons(policy, study, cohort)
+    return code if reasons else None, "; ".join(reasons)
+
+
+def _size_reasons(policy: Policy, study: Study, cohort: Cohort) -> list[str]:
     rows, treated = len(cohort.outcome), int(cohort.treatment.sum())
     reasons = []
     if rows == 0:

@@ -12,7 +12,10 @@ CREATE TABLE own_weights (run TEXT PRIMARY KEY, weights BLOB);
 
 
 class RunState:
-    """The commitments and the own weights of open runs, in a site's `database`."""
+    """The commitments and the own weights of open runs, in a site's `database`.
+
+    What holds for every run of a plan is committed under the plan's hash, and is kept for good.
+    """
 
     def __init__(self, database: Database) -> None:
         self._database = database

@@ -3,7 +3,7 @@
 from causalrff.client.site.consent import OpenOffer
 from causalrff.client.site.folder import SiteFolder
 from causalrff.client.site.ledger import OverBudget
-from causalrff.client.site.policy import read_policy, refusal_reasons
+from causalrff.client.site.policy import read_policy, refusal
 from causalrff.client.transport.identity import Identity
 from causalrff.common.errors import InputError
 from causalrff.common.names import listed, quoted
@@ -28,23 +28,28 @@ def approve(site: SiteFolder, study: Study) -> Cohort:
     with site.approving(study):
         fingerprint = site.fingerprint(study)
         cohort = site.cohort(study, fingerprint)
-        _check_policy(site, study, cohort)
+        _check_policy(site, study, cohort, fingerprint)
     site.consent.approve(study, fingerprint)
     return cohort
 
 
-def _check_policy(site: SiteFolder, study: Study, cohort: Cohort) -> None:
+def _check_policy(site: SiteFolder, study: Study, cohort: Cohort, fingerprint: bytes) -> None:
     policy = read_policy(site.policy_file)
-    reasons = refusal_reasons(policy, study, cohort)
+    code, reasons = refusal(policy, study, cohort)
     try:
         site.ledger.check(study, policy)
     except OverBudget as fault:
-        reasons = reasons or [str(fault)]
-    if reasons:
-        raise InputError(
-            f"{site.policy_file} refuses this study: {'; '.join(reasons)}. Change the policy, or "
-            "decline with `causalrff site withdraw`."
+        reasons = reasons or str(fault)
+    mend = "Change the policy, or decline with `causalrff site withdraw`."
+    if code == wire.TOO_SMALL:
+        # The steward is willing, so the analyst may know this much, and need not wait.
+        site.consent.note_too_small(study, fingerprint)
+        mend = (
+            "The analyst is told that this site is too small, and nothing else leaves. To take "
+            "part after all, change the policy and approve again."
         )
+    if reasons:
+        raise InputError(f"{site.policy_file} refuses this study: {reasons}. {mend}")
 
 
 def pending_offers(site: SiteFolder) -> list[tuple[OpenOffer, bool]]:
@@ -53,7 +58,7 @@ def pending_offers(site: SiteFolder) -> list[tuple[OpenOffer, bool]]:
     pending = {}
     for offer in site.consent.open_offers():
         code = site.consent.standing(offer.run, None, automatic)
-        if code == wire.READY:
+        if code == wire.READY or site.consent.too_small_on(offer.study.plan_hash):
             fingerprint = site.fingerprint(offer.study, offer.run)
             code = site.consent.standing(offer.run, fingerprint, automatic)
         if code in (wire.UNAPPROVED, wire.APPROVAL_OUTDATED):

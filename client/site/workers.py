@@ -93,7 +93,7 @@ class Workers:
     def _keep(self, run: str, ending: wire.Ending) -> None:
         state = wire.State.Name(ending.state).lower()
         facts = {"site": self.name, "run": run, "state": state}
-        if self._save and ending.state == wire.FINISHED and self._folder.consent.joined_plan(run):
+        if self._save and ending.HasField("findings") and self._folder.consent.joined_plan(run):
             folder = self._folder.results / run
             if not folder.exists():  # it does if only the acknowledgement was lost
                 results, model = read_findings(ending.findings)

@@ -173,6 +173,7 @@ class Reader:
         reasons = np.full(batch.height, KEPT)
         # An ineligible row's other cells are no concern of the study's.
         checked = pl.Series(reasons == KEPT)
+        failed = np.zeros((batch.height, len(self.study.eligibility)), bool)
         covariates = np.empty((batch.height, len(self.study.covariates)), order="F")
         columns = iter(covariates.T)
         found = {Role.TREATMENT: np.zeros(batch.height), Role.OUTCOME: np.zeros(batch.height)}
@@ -187,7 +188,8 @@ class Reader:
                 if reason < len(self.study.exclusion_reasons):
                     reasons[(reasons == KEPT) & np.isnan(values)] = reason
             elif field.name in self.positions:
-                reasons[(reasons == KEPT) & ~_eligible(field, values)] = reason
+                failed[:, reason] = ~_eligible(field, values)
+                reasons[(reasons == KEPT) & failed[:, reason]] = reason
                 checked = pl.Series(reasons == KEPT)
         for identities in self._identities:
             if identities.field.name in self.positions:
@@ -197,7 +199,9 @@ class Reader:
             kept = pl.Series((reasons == KEPT) & (cluster.field.name in self.positions))
             clusters = cluster.decode(self._cells(batch, cluster.field), lines, kept)
         treatment, outcome = found[Role.TREATMENT], found[Role.OUTCOME]
-        return Rows(covariates, treatment, outcome, reasons, sites, lines.to_numpy(), clusters)
+        return Rows(
+            covariates, treatment, outcome, reasons, failed, sites, lines.to_numpy(), clusters
+        )
 
     def _without_formulas(self, batch: pl.DataFrame) -> pl.DataFrame:
         for at, fault in self._formulas.items():

@@ -21,6 +21,7 @@ class Rows:
     treatment: Array
     outcome: Array
     reasons: Array  # KEPT, or an index into `Study.exclusion_reasons`
+    failed: Array  # (rows, criteria)
     sites: Array
     lines: Array
     clusters: pl.Series | None  # labels
@@ -45,7 +46,8 @@ class CohortBuilder:
         self._treatment, self._outcome = np.empty(0), np.empty(0)
         self._excluded = np.zeros(len(study.exclusion_reasons), dtype=np.int64)
         self._clusters = pl.Series(dtype=pl.String) if study.cluster else None
-        self._criteria = len(study.eligibility)
+        self._criteria, self._arms = len(study.eligibility), len(study.arms)
+        self._left_out = np.empty((0, 1 + -(-self._criteria // 8)), np.uint8)
         self.lines = np.empty(0, dtype=np.uint32)  # of the kept rows
         # The lines of eligible rows that lack one or the other.
         self.missing = {role: self.lines.copy() for role in (Role.TREATMENT, Role.OUTCOME)}
@@ -58,6 +60,8 @@ class CohortBuilder:
             append_rows(self.missing[role], rows.lines[eligible & np.isnan(values)])
         if not kept.all():
             self._excluded += np.bincount(rows.reasons[~kept], minlength=len(self._excluded))
+            arm = np.nan_to_num(rows.treatment[~kept], nan=self._arms).astype(np.uint8)
+            append_rows(self._left_out, np.column_stack([arm, np.packbits(rows.failed[~kept], 1)]))
             rows = rows.take(np.flatnonzero(kept))
         append_rows(self._covariates, rows.covariates)
         append_rows(self._treatment, rows.treatment)
@@ -72,4 +76,11 @@ class CohortBuilder:
         codes = None
         if self._clusters is not None:
             codes = self._clusters.rank("dense").to_numpy().astype(np.int64) - 1
-        return Cohort(self._covariates, self._treatment, self._outcome, excluded, codes)
+        return Cohort(
+            self._covariates,
+            self._treatment,
+            self._outcome,
+            excluded,
+            codes,
+            left_out=self._left_out,
+        )

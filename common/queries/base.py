@@ -106,6 +106,9 @@ class Witness(Protocol):
     def commit(self, name: str, digest: bytes) -> None:
         """Raise `MalformedError` if this run has had anything but `digest` under this `name`."""
 
+    def commit_for_plan(self, name: str, digest: bytes) -> None:
+        """As `commit`, for the `digest` under this `name` in any run of the plan."""
+
     def confirm(
         self,
         query: SummedQuery[RequestT, ReplyT],

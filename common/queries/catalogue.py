@@ -9,6 +9,7 @@ from causalrff.common.queries.base import AnyQuery, Unasked
 from causalrff.common.queries.cells import CELLS, VOTE
 from causalrff.common.queries.census import CENSUS
 from causalrff.common.queries.describe import DESCRIBE
+from causalrff.common.queries.feasibility import FEASIBILITY, attrition_shapes
 from causalrff.common.queries.fit import FIT
 from causalrff.common.queries.keep import KEEP
 from causalrff.common.queries.latent.proxies import PROXIES, PROXY_ERROR
@@ -30,7 +31,17 @@ from causalrff.common.study.plan import Study
 
 def queries_for(study: Study) -> dict[str, AnyQuery]:
     """Those that the `study` allows, by name, in the order of their first use."""
-    allowed: list[AnyQuery] = [CENSUS, TALLY, RANKS, CELLS, VOTE, DESCRIBE, TUNE, PURSUE]
+    allowed: list[AnyQuery] = [
+        FEASIBILITY,
+        CENSUS,
+        TALLY,
+        RANKS,
+        CELLS,
+        VOTE,
+        DESCRIBE,
+        TUNE,
+        PURSUE,
+    ]
     allowed += [SIGNATURE, FIT, NOMINATE, KEEP, PROFILE]
     allowed += [OMISSION] * (study.treatment.probability is None) + [SCORE, SITE_SCORE]
     if study.confounding == "latent":
@@ -49,6 +60,7 @@ def own_figures(study: Study, rows: int) -> int:
     if rows < LEAST_ROWS_TO_LEND_ALONE:
         directions += rows // ROWS_PER_WEIGHT - short
     figures = sum(math.prod(shape) for each in replies for shape in each.values())
+    figures += sum(map(math.prod, attrition_shapes(study).values()))
     figures += len(fields(LATENT_OWN_BIAS.reply)) * (study.confounding == "latent")
     # A signature has a mean and a variance in each direction.
     return 2 * directions + figures

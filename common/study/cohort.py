@@ -20,3 +20,6 @@ class Cohort:
     # (rows,), int64: each row's cluster, from 0 to K - 1 in the order of the clusters' labels, and
     # so whatever the order of the rows. None if the plan names no cluster.
     cluster: Array | None = None
+    # (rows left out, bytes), uint8: each one's arm, or the number of arms if it has none; and then
+    # a packed bit for each criterion, which is 1 if the row fails it.
+    left_out: Array | None = None

@@ -10,7 +10,13 @@ from pydantic import Field, field_validator
 
 from causalrff.common.names import did_you_mean, fold, listed, printable, quoted, repeated
 from causalrff.common.study import limits
-from causalrff.common.study.settings_file import Number, Settings, Whole, read_settings
+from causalrff.common.study.settings_file import (
+    Number,
+    Settings,
+    Whole,
+    checked_settings,
+    read_toml,
+)
 from causalrff.common.study.tables import (
     Covariate,
     Criterion,
@@ -34,6 +40,7 @@ __all__ = [
     "Study",
     "Treatment",
     "read_study",
+    "read_with_order",
 ]
 
 
@@ -189,4 +196,11 @@ class Study(Table):
 
 
 def read_study(path: Path) -> Study:
-    return read_settings(path, Study)
+    """The plan in the file at `path`."""
+    return read_with_order(path)[0]
+
+
+def read_with_order(path: Path) -> tuple[Study, list[str]]:
+    """The plan in the file at `path`, and its criteria's names in the order of that file."""
+    table = read_toml(Path(path))
+    return checked_settings(table, Study, path), list(table.get("eligibility", ()))

@@ -47,8 +47,13 @@ SettingsT = TypeVar("SettingsT", bound=BaseModel)
 
 def read_settings(path: Path, kind: type[SettingsT]) -> SettingsT:
     """The file at `path`, as a `kind`. The error lists each fault with its key and its mend."""
+    return checked_settings(read_toml(Path(path)), kind, path)
+
+
+def checked_settings(table: dict[str, Any], kind: type[SettingsT], path: Path) -> SettingsT:
+    """A `table` as a `kind`. The error names the `path` that it came from."""
     try:
-        return kind.model_validate(_read_toml(Path(path)))
+        return kind.model_validate(table)
     except ValidationError as error:
         raise settings_error(path, explain_all(error.errors(), kind)) from None
 
@@ -67,7 +72,8 @@ def refuse(faults: Iterable[str]) -> None:
         raise ValueError(lines)
 
 
-def _read_toml(path: Path) -> dict[str, Any]:
+def read_toml(path: Path) -> dict[str, Any]:
+    """The table in the file at `path`, with its keys in the order in which they are written."""
     try:
         with path.open(encoding="utf-8-sig") as file:
             text = file.read(limits.MAX_SETTINGS_BYTES + 1)

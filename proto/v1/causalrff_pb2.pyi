@@ -25,6 +25,7 @@ class Code(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     BAD_REPLY: _ClassVar[Code]
     COMPUTATION_FAILED: _ClassVar[Code]
     BAD_KEY: _ClassVar[Code]
+    TOO_SMALL: _ClassVar[Code]
 
 class State(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
@@ -50,6 +51,7 @@ TOO_MANY_ROUNDS: Code
 BAD_REPLY: Code
 COMPUTATION_FAILED: Code
 BAD_KEY: Code
+TOO_SMALL: Code
 STATE_UNSPECIFIED: State
 WAITING: State
 RUNNING: State
@@ -200,10 +202,17 @@ class Reply(_message.Message):
     def __init__(self, ticket: _Optional[int] = ..., record: _Optional[_Union[Record, _Mapping]] = ...) -> None: ...
 
 class Submission(_message.Message):
-    __slots__ = ("plan",)
+    __slots__ = ("plan", "feasibility")
+    class Feasibility(_message.Message):
+        __slots__ = ("order",)
+        ORDER_FIELD_NUMBER: _ClassVar[int]
+        order: _containers.RepeatedScalarFieldContainer[str]
+        def __init__(self, order: _Optional[_Iterable[str]] = ...) -> None: ...
     PLAN_FIELD_NUMBER: _ClassVar[int]
+    FEASIBILITY_FIELD_NUMBER: _ClassVar[int]
     plan: str
-    def __init__(self, plan: _Optional[str] = ...) -> None: ...
+    feasibility: Submission.Feasibility
+    def __init__(self, plan: _Optional[str] = ..., feasibility: _Optional[_Union[Submission.Feasibility, _Mapping]] = ...) -> None: ...
 
 class RunId(_message.Message):
     __slots__ = ("id",)
@@ -212,7 +221,7 @@ class RunId(_message.Message):
     def __init__(self, id: _Optional[str] = ...) -> None: ...
 
 class RunStatus(_message.Message):
-    __slots__ = ("id", "name", "plan_hash", "submitted", "state", "stages", "awaited", "deadline", "problem", "input_fault")
+    __slots__ = ("id", "name", "plan_hash", "submitted", "state", "stages", "awaited", "deadline", "problem", "input_fault", "feasibility", "left_out", "can_spare")
     class Stage(_message.Message):
         __slots__ = ("name", "rounds")
         NAME_FIELD_NUMBER: _ClassVar[int]
@@ -239,6 +248,9 @@ class RunStatus(_message.Message):
     DEADLINE_FIELD_NUMBER: _ClassVar[int]
     PROBLEM_FIELD_NUMBER: _ClassVar[int]
     INPUT_FAULT_FIELD_NUMBER: _ClassVar[int]
+    FEASIBILITY_FIELD_NUMBER: _ClassVar[int]
+    LEFT_OUT_FIELD_NUMBER: _ClassVar[int]
+    CAN_SPARE_FIELD_NUMBER: _ClassVar[int]
     id: str
     name: str
     plan_hash: str
@@ -249,12 +261,17 @@ class RunStatus(_message.Message):
     deadline: int
     problem: str
     input_fault: bool
-    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., plan_hash: _Optional[str] = ..., submitted: _Optional[int] = ..., state: _Optional[_Union[State, str]] = ..., stages: _Optional[_Iterable[_Union[RunStatus.Stage, _Mapping]]] = ..., awaited: _Optional[_Iterable[_Union[RunStatus.Awaited, _Mapping]]] = ..., deadline: _Optional[int] = ..., problem: _Optional[str] = ..., input_fault: _Optional[bool] = ...) -> None: ...
+    feasibility: bool
+    left_out: _containers.RepeatedCompositeFieldContainer[RunStatus.Awaited]
+    can_spare: bool
+    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., plan_hash: _Optional[str] = ..., submitted: _Optional[int] = ..., state: _Optional[_Union[State, str]] = ..., stages: _Optional[_Iterable[_Union[RunStatus.Stage, _Mapping]]] = ..., awaited: _Optional[_Iterable[_Union[RunStatus.Awaited, _Mapping]]] = ..., deadline: _Optional[int] = ..., problem: _Optional[str] = ..., input_fault: _Optional[bool] = ..., feasibility: _Optional[bool] = ..., left_out: _Optional[_Iterable[_Union[RunStatus.Awaited, _Mapping]]] = ..., can_spare: _Optional[bool] = ...) -> None: ...
 
 class Findings(_message.Message):
-    __slots__ = ("results", "model")
+    __slots__ = ("results", "model", "feasibility")
     RESULTS_FIELD_NUMBER: _ClassVar[int]
     MODEL_FIELD_NUMBER: _ClassVar[int]
+    FEASIBILITY_FIELD_NUMBER: _ClassVar[int]
     results: bytes
     model: bytes
-    def __init__(self, results: _Optional[bytes] = ..., model: _Optional[bytes] = ...) -> None: ...
+    feasibility: bytes
+    def __init__(self, results: _Optional[bytes] = ..., model: _Optional[bytes] = ..., feasibility: _Optional[bytes] = ...) -> None: ...

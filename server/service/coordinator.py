@@ -11,6 +11,7 @@ from causalrff.common.storage.logs import log
 from causalrff.common.study.plan import Study
 from causalrff.proto.limits import MAX_OPEN_RUNS
 from causalrff.proto.v1 import causalrff_pb2 as wire
+from causalrff.server.pipeline.feasibility import check_countable
 from causalrff.server.service.endings import Endings
 from causalrff.server.service.folder import CoordinatorFolder
 from causalrff.server.service.links import PING, Link
@@ -64,8 +65,13 @@ class Coordinator:
                 for run in runs:
                     await run.done.wait()
 
-    async def submit(self, study: Study, analyst: str) -> wire.RunStatus:
-        """Store and start a run of `study` for the `analyst` of this name."""
+    async def submit(self, study: Study, analyst: str, order: list[str] | None) -> wire.RunStatus:
+        """Store and start a run of `study` for the `analyst` of this name.
+
+        With an `order` of its criteria, the run only counts the eligible patients.
+        """
+        if order is not None:
+            check_countable(study, order)
         self._check_sites(study)
         async with self._submitting:
             if len(self.runs) >= MAX_OPEN_RUNS:
@@ -73,7 +79,7 @@ class Coordinator:
                     f"the coordinator has {MAX_OPEN_RUNS} open runs, which is its limit. "
                     "Cancel one, or wait until one ends."
                 )
-            stored = await asyncio.to_thread(self.folder.runs.add, study, analyst)
+            stored = await asyncio.to_thread(self.folder.runs.add, study, analyst, order)
             self._open(stored)
         log.info("run submitted", extra={"run": stored.status.id, "analyst": analyst})
         return stored.status

@@ -41,7 +41,9 @@ class CoordinatorFolder:
         self.status_file = path / "status.json"
         self.lock_file = path / "serve.lock"
         self.journals = path / "journals"
-        self.database = Database(path / "coordinator.db", members.SCHEMA + run_store.SCHEMA)
+        self.database = Database(
+            path / "coordinator.db", members.SCHEMA + run_store.SCHEMA, run_store.MIGRATION
+        )
         self.members = members.Members(self.database)
         self.runs = run_store.RunStore(self.database)
 

@@ -22,6 +22,7 @@ from causalrff.proto.run_keys import check_run_key
 from causalrff.proto.v1 import causalrff_pb2 as wire
 from causalrff.server.pipeline.federation import DirectFederation
 from causalrff.server.service.links import Link
+from causalrff.server.service.roll import Roll
 
 
 @dataclass
@@ -57,16 +58,18 @@ class _Round:
 class RemoteFederation(DirectFederation):
     """The sites of a `run` of `study`, which are sent its `offer` and are certified by `authority`.
 
+    Any that the `roll` can spare is left out if it ends its part, and then gives no reply.
     `gather` and `ask` block the run's thread. All else belongs to the event loop.
     """
 
     def __init__(
-        self, run: str, study: Study, offer: wire.Offer, authority: x509.Certificate
+        self, run: str, study: Study, offer: wire.Offer, authority: x509.Certificate, roll: Roll
     ) -> None:
         self.study = study
         self.deadline = 0.0  # when the present wait gives up
         self.stopped: Exception | None = None
         self._run = run
+        self._roll = roll
         self._plan = study.plan_hash
         self._places = {site: place for place, site in enumerate(study.sites)}
         self._authority = authority
@@ -129,7 +132,7 @@ class RemoteFederation(DirectFederation):
 
     def seat(self, link: Link) -> None:
         """Offer the run by `link`, if its site is one of the plan's."""
-        if link.site in self._places and not self.stopped:
+        if link.site in self._roll and not self.stopped:
             self._seats[link.site] = _SiteSeat(link)
             link.send(self._offer)
 
@@ -145,7 +148,7 @@ class RemoteFederation(DirectFederation):
             waiting = [site for site in self.study.sites if codes.get(site) != wire.READY]
         else:
             waiting = sorted(self._round.open) if self._round else []
-        return {site: codes.get(site, wire.ABSENT) for site in waiting}
+        return {site: codes.get(site, wire.ABSENT) for site in waiting if site in self._roll}
 
     def hear_standing(self, link: Link, standing: wire.Standing) -> None:
         """Act on the `standing` that came by `link`."""
@@ -156,12 +159,22 @@ class RemoteFederation(DirectFederation):
         if seat.code in PAUSES:
             seat.asked = 0
         elif seat.code != wire.READY:
-            self.stop(SiteError(link.site, meaning(seat.code)))
+            self._lose([(link.site, seat.code, meaning(seat.code))])
         elif self._fingerprints.get(link.site, seat.fingerprint) != seat.fingerprint:
             self.stop(SiteError(link.site, meaning(wire.DATA_CHANGED)))
         elif self._has_sound_key(link.site, seat.key):
             self._finish_gathering()
             self._dispatch(link.site)
+
+    def _lose(self, causes: list[tuple[str, wire.Code, str]]) -> None:
+        if error := self._roll.lose(causes):
+            self.stop(error)
+            return
+        for site, *_ in causes:
+            self._seats.pop(site, None)
+        self._finish_gathering()
+        if self._round:
+            self._finish_round(self._round)
 
     def _has_sound_key(self, site: str, key: wire.RunKey) -> bool:
         """The other sites verify it for themselves. This is so that the right one is blamed."""
@@ -216,9 +229,9 @@ class RemoteFederation(DirectFederation):
             self._finish_round(round_)
 
     def _finish_round(self, round_: _Round) -> None:
-        if not round_.open:
+        if not any(site in self._roll for site in round_.open):
             self._round = None
-            self._outcomes.put(round_.replies)
+            self._outcomes.put({s: r for s, r in round_.replies.items() if s in self._roll})
 
     def _dispatch(self, site: str) -> None:
         seat, round_ = self._seats.get(site), self._round
@@ -236,10 +249,14 @@ class RemoteFederation(DirectFederation):
 
     def _give_up(self) -> None:
         if time.time() >= self.deadline and (awaited := self.awaited()):
-            (site, code), *others = awaited.items()
-            cause = "it did not answer" if code == wire.READY else meaning(code)
-            hours = self.study.deadline_hours
-            cause = f"the study's deadline of {hours:g} hours passed, and {cause}"
-            if others:
-                cause += f" (also awaited: {', '.join(repr(name) for name, _ in others)})"
-            self.stop(SiteError(site, cause))
+            late = f"the study's deadline of {self.study.deadline_hours:g} hours passed, and "
+            self._lose(
+                [
+                    (
+                        site,
+                        code,
+                        late + ("it did not answer" if code == wire.READY else meaning(code)),
+                    )
+                    for site, code in awaited.items()
+                ]
+            )

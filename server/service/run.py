@@ -1,6 +1,7 @@
 """One open run: the thread that estimates, from its first round to its stored end."""
 
 import asyncio
+import json
 import threading
 import time
 from collections.abc import Callable
@@ -15,13 +16,15 @@ from causalrff.common.storage.logs import log
 from causalrff.proto.codes import meaning
 from causalrff.proto.plans import parse_plan
 from causalrff.proto.v1 import causalrff_pb2 as wire
+from causalrff.server.pipeline.feasibility import count_eligible
 from causalrff.server.pipeline.federation import Federation
 from causalrff.server.pipeline.stages import estimate
 from causalrff.server.service.folder import CoordinatorFolder
 from causalrff.server.service.journal import Journal, discard_journal
 from causalrff.server.service.metrics import Metrics
 from causalrff.server.service.remote import RemoteFederation
-from causalrff.server.service.run_store import StoredRun
+from causalrff.server.service.roll import Roll
+from causalrff.server.service.run_store import COUNTS, CRITERIA_ORDER, StoredRun
 
 STORAGE_RETRY_SECONDS = 2.0
 
@@ -46,7 +49,8 @@ class Run:
         self.study = parse_plan(stored.plan)
         offer = wire.Offer(plan=stored.plan, analyst=stored.analyst)
         authority = read_certificate(folder.authority_file)
-        self.federation = RemoteFederation(self.id, self.study, offer, authority)
+        self._roll = Roll(self.study, 0 if stored.status.feasibility else len(self.study.sites))
+        self.federation = RemoteFederation(self.id, self.study, offer, authority, self._roll)
         self.done = asyncio.Event()  # the thread has left
         self._submitted = stored.status
         self._folder = folder
@@ -80,6 +84,7 @@ class Run:
         problem = self._trouble or self._notice
         status = self.summary(wire.WAITING if paused else wire.RUNNING, problem)
         status.deadline = int(self.federation.deadline) if awaited else 0
+        status.can_spare = bool(awaited) and self._roll.can_spare(len(awaited))
         for site, code in awaited.items():
             reason = "it is computing" if code == wire.READY else meaning(code)
             status.awaited.add(site=site, code=code, reason=reason)
@@ -91,6 +96,8 @@ class Run:
         status = wire.RunStatus(problem=problem, stages=stages)
         status.MergeFrom(self._submitted)
         status.state = state
+        for each in self._roll.left_out:
+            status.left_out.add(site=each.site, code=each.code.upper(), reason=each.reason)
         return status
 
     def _persevere(self) -> None:
@@ -125,8 +132,17 @@ class Run:
         self._stages = {}
         return replay()
 
+    def _count(self) -> None:
+        runs = self._folder.runs
+        order = json.loads(runs.settled(self.study.plan_hash, CRITERIA_ORDER) or "[]")
+        found = count_eligible(self.study, order, self.federation, lambda: self._roll.left_out)
+        runs.settle(self.id, COUNTS, found.model_dump_json())
+
     def _conduct(self) -> tuple[wire.RunStatus, wire.Findings | None]:
         try:
+            if self._submitted.feasibility:
+                self._count()
+                return self.summary(wire.FINISHED), None
             results, model = self._estimate()
             if self.federation.stopped:  # a site may withdraw after its last reply
                 raise self.federation.stopped

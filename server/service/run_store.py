@@ -16,6 +16,11 @@ CREATE TABLE IF NOT EXISTS runs (
 CREATE TABLE IF NOT EXISTS findings (run TEXT PRIMARY KEY, results BLOB, model BLOB);
 CREATE TABLE IF NOT EXISTS untold (site TEXT, run TEXT, PRIMARY KEY (site, run));
 """
+MIGRATION = "CREATE TABLE settled (owner TEXT, name TEXT, value TEXT, PRIMARY KEY (owner, name));"
+
+# What is settled once: for a plan, under its hash; and for a run, under its id.
+CRITERIA_ORDER = "order of criteria"
+COUNTS = "feasibility"
 
 
 @dataclass(frozen=True)
@@ -33,14 +38,20 @@ class RunStore:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def add(self, study: Study, analyst: str) -> StoredRun:
-        """Store a new run of `study` for the `analyst` of this name."""
+    def add(self, study: Study, analyst: str, order: list[str] | None = None) -> StoredRun:
+        """Store a new run of `study` for the `analyst` of this name.
+
+        With an `order` of its criteria, the run only counts. Sites count in one order for a plan.
+        """
+        if order is not None:
+            self.settle(study.plan_hash, CRITERIA_ORDER, json.dumps(order))
         status = wire.RunStatus(
             id=secrets.token_hex(6),
             name=study.name,
             plan_hash=study.plan_hash,
             submitted=int(time.time()),
             state=wire.WAITING,
+            feasibility=order is not None,
         )
         run = StoredRun(analyst, status, plan_json(study))
         row = status.id, analyst, status.SerializeToString(), run.plan
@@ -66,6 +77,19 @@ class RunStore:
             # Not parsed as a study, since the run may be ending because this release refuses it.
             for site in json.loads(row["plan"])["sites"]:
                 database.rows("INSERT INTO untold VALUES (?, ?)", site, run)
+
+    def settle(self, owner: str, name: str, value: str) -> str:
+        """The first value that a plan or run, the `owner`, had under this `name`, or `value`."""
+        with self._database.transaction():
+            self._database.rows(
+                "INSERT OR IGNORE INTO settled VALUES (?, ?, ?)", owner, name, value
+            )
+            return self.settled(owner, name) or value
+
+    def settled(self, owner: str, name: str) -> str | None:
+        """The value that the `owner` has under this `name`, if any."""
+        statement = "SELECT value FROM settled WHERE owner = ? AND name = ?"
+        return str(row[0]) if (row := self._database.row(statement, owner, name)) else None
 
     def open_runs(self) -> list[StoredRun]:
         """The runs that have not ended, oldest first."""

@@ -14,6 +14,7 @@ from causalrff.proto.plans import parse_plan
 from causalrff.proto.v1 import causalrff_pb2 as wire
 from causalrff.server.service.access import Access, Call
 from causalrff.server.service.coordinator import Coordinator
+from causalrff.server.service.run_store import COUNTS
 
 _WATCH_SECONDS = 0.2
 
@@ -29,7 +30,9 @@ class StudyService:
     async def Submit(self, submission: wire.Submission, call: Call) -> wire.RunStatus:
         """Start a run of the plan in `submission`, for whoever makes the `call`."""
         async with self._analyst(call) as analyst:
-            submitting = self._coordinator.submit(parse_plan(submission.plan), analyst)
+            counts = submission.HasField("feasibility")
+            order = list(submission.feasibility.order) if counts else None
+            submitting = self._coordinator.submit(parse_plan(submission.plan), analyst, order)
             # Shielded, so that a caller who hangs up cannot leave a run stored but not started.
             return await asyncio.shield(submitting)
 
@@ -71,6 +74,8 @@ class StudyService:
         """Write to the `call` the findings of a finished `run`."""
         async with self._analyst(call, run):
             findings = await asyncio.to_thread(self._store.findings, run.id)
+            if counts := self._store.settled(run.id, COUNTS):
+                findings = wire.Findings(feasibility=counts.encode())
             if findings is None:
                 raise InputError(f"run {run.id} has no results. See `causalrff study status`.")
             for frame in cut(findings.SerializeToString()):

@@ -5,17 +5,29 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from causalrff.api import (
+        Feasible,
         InputError,
         Model,
         Result,
         RunError,
+        feasibility,
         load,
         minimax_lower_bound,
         simulate,
     )
 
 __version__ = "0.2.0"
-__all__ = ["InputError", "Model", "Result", "RunError", "load", "minimax_lower_bound", "simulate"]
+__all__ = [
+    "Feasible",
+    "InputError",
+    "Model",
+    "Result",
+    "RunError",
+    "feasibility",
+    "load",
+    "minimax_lower_bound",
+    "simulate",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -7,21 +7,36 @@ from os import PathLike
 from pathlib import Path
 from typing import Literal
 
+import polars as pl
+
 from causalrff.client.site.policy import Policy, read_policy
 from causalrff.common.data import Source
 from causalrff.common.errors import InputError, RunError
 from causalrff.common.models.transfer import minimax_lower_bound
 from causalrff.common.names import counted
 from causalrff.common.results import Caution, Estimate, Results
+from causalrff.common.results.feasibility import Feasibility
 from causalrff.common.results.model import Model
-from causalrff.common.study.plan import read_study
+from causalrff.common.study.plan import read_study, read_with_order
+from causalrff.report.feasibility import feasibility_rows, write_feasibility
 from causalrff.report.folder import read_folder, write_folder
 from causalrff.report.wording import answer
 from causalrff.server.pipeline.session import Progress
+from causalrff.simulation.feasibility import rehearse_feasibility
 from causalrff.simulation.sources import Mappings, Sources, empty_site_warning
 from causalrff.simulation.transcript import transcribing
 
-__all__ = ["InputError", "Model", "Result", "RunError", "load", "minimax_lower_bound", "simulate"]
+__all__ = [
+    "Feasible",
+    "InputError",
+    "Model",
+    "Result",
+    "RunError",
+    "feasibility",
+    "load",
+    "minimax_lower_bound",
+    "simulate",
+]
 
 Transport = Literal["memory", "grpc"]
 
@@ -72,6 +87,46 @@ def load(folder: Path | str) -> Result:
     Raises `InputError` if the folder has none, or a damaged one.
     """
     return Result(*read_folder(Path(folder)))
+
+
+@dataclass(frozen=True, eq=False)
+class Feasible:
+    """How many patients each site could give: `counts` has all that feasibility.json has."""
+
+    counts: Feasibility
+
+    @property
+    def table(self) -> pl.DataFrame:
+        """feasibility.csv, as a polars frame."""
+        return pl.DataFrame(list(feasibility_rows(self.counts)), infer_schema_length=None)
+
+    def save(self, folder: Path | str) -> None:
+        """Write feasibility.json and feasibility.csv into `folder`."""
+        write_feasibility(self.counts, Path(folder))
+
+    def __repr__(self) -> str:
+        return repr(self.table)
+
+
+def feasibility(
+    study: Path | str,
+    sites: Mapping[str, Source],
+    *,
+    mappings: Mappings | None = None,
+    policy: Path | str | None = None,
+) -> Feasible:
+    """Count the eligible patients of each of `sites` by arm and criterion, as real sites would.
+
+    `study` and `mappings` are as for `simulate`. The sites apply the default policy, unless given
+    the path of another as `policy`.
+    """
+    return run_feasibility(study, Sources.of_sites(sites, mappings), policy)
+
+
+def run_feasibility(study: Path | str, sources: Sources, policy: Path | str | None) -> Feasible:
+    """`feasibility` of a `study` under any `policy`, for a command with its own `sources`."""
+    rules = Policy() if policy is None else read_policy(Path(policy))
+    return Feasible(rehearse_feasibility(*read_with_order(Path(study)), sources, rules))
 
 
 def simulate(

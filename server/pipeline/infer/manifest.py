@@ -6,6 +6,7 @@ from importlib.metadata import version
 import numpy as np
 
 from causalrff.common.queries.catalogue import queries_for
+from causalrff.common.queries.feasibility import FEASIBILITY
 from causalrff.common.results import Convergence, Manifest, Sent
 from causalrff.server.pipeline.fit import Fit
 from causalrff.server.pipeline.session import Session
@@ -20,7 +21,9 @@ def manifest(session: Session) -> Manifest:
         seed=study.seed,
         versions=_versions(),
         stages={cost.name: cost.rounds for cost in costs if cost.rounds},
-        operations={name: each.sends for name, each in queries_for(study).items()},
+        operations={
+            name: each.sends for name, each in queries_for(study).items() if each is not FEASIBILITY
+        },
         sent={
             site: Sent(
                 replies=sum(int(cost.replies[at]) for cost in costs),

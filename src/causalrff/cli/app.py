@@ -14,6 +14,7 @@ from causalrff.cli import (
     site_check,
     study,
     study_draft,
+    study_feasibility,
 )
 
 app = typer.Typer(
@@ -47,6 +48,7 @@ app.command(short_help="Rehearse a study on this machine.")(simulate.simulate)
 app.command(short_help="Predict each patient's effect from a fitted model.")(predict.predict)
 site.app.command(short_help="Check offline that a file is ready for a study.")(site_check.check)
 study.app.command(short_help="Print a study file to edit.")(study_draft.draft)
+study.app.command(short_help="Count each site's eligible patients.")(study_feasibility.feasibility)
 app.add_typer(coordinator.app, name="coordinator")
 app.add_typer(identity.app, name="identity")
 app.add_typer(site.app, name="site")

@@ -32,7 +32,8 @@ class _PlanHistory:
         elif entry.event == "repeated":
             self.repeats[key] += 1
         else:
-            what = f"run {entry.run} {entry.event}: {entry.subject}" if entry.run else entry.event
+            what = f"run {entry.run} " * bool(entry.run) + entry.event
+            what += f": {entry.subject}" * (entry.event in ("refused", "ended"))
             self.events.append(f"{moment(entry.time)}  {what}")
 
     def lines(self) -> list[str]:

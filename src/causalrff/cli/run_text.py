@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from causalrff.common.names import counted, listed, printable
+from causalrff.common.names import counted, listed, printable, quoted
 from causalrff.common.storage.logs import moment
 from causalrff.proto.v1 import causalrff_pb2 as wire
 
@@ -18,7 +18,7 @@ def describe_run(status: wire.RunStatus) -> str:
     """All that `status` says of a run, on several lines."""
     lines = [
         f"Run {status.id}: {status.name}",
-        f"  State:      {state_word(status)}",
+        f"  State:      {state_word(status)}{' (it only counts patients)' * status.feasibility}",
         f"  Plan:       {status.plan_hash}",
         f"  Submitted:  {moment(status.submitted)}",
     ]
@@ -27,8 +27,14 @@ def describe_run(status: wire.RunStatus) -> str:
         lines.append(f"  Stage:      {last.name}, after {counted(last.rounds, 'round')} in all")
     if status.problem:
         lines.append(f"  Problem:    {status.problem}")
-    lines += [f"  {line}" for line in waiting_lines(status, computing=True)]
+    sites = *left_out_lines(status), *waiting_lines(status, computing=True)
+    lines += [f"  {line}" for line in sites]
     return "\n".join(map(printable, lines))
+
+
+def left_out_lines(status: wire.RunStatus) -> list[str]:
+    """Which sites the run of `status` does without, and why."""
+    return [f"Without {quoted(each.site)}: {printable(each.reason)}." for each in status.left_out]
 
 
 def waiting_lines(status: wire.RunStatus, *, computing: bool) -> list[str]:
@@ -45,7 +51,8 @@ def waiting_lines(status: wire.RunStatus, *, computing: bool) -> list[str]:
         for reason, names in sites.items()
     ]
     if lines and status.state == wire.WAITING:
-        lines.append(f"The run fails if it is still waiting at {moment(status.deadline)}.")
+        then = "goes on without them" if status.can_spare else "fails"
+        lines.append(f"The run {then} if it is still waiting at {moment(status.deadline)}.")
     return lines
 
 

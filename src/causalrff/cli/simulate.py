@@ -7,6 +7,14 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from causalrff.cli.progress import show_progress
+from causalrff.cli.source_options import (
+    DataOption,
+    MappingOption,
+    PolicyOption,
+    SiteColumnOption,
+    SiteOption,
+    chosen_sources,
+)
 from causalrff.cli.summary import print_summary
 from causalrff.common.errors import InputError
 
@@ -14,29 +22,17 @@ if TYPE_CHECKING:
     from causalrff.api import Result
     from causalrff.simulation.sources import Sources
 
-PolicyOption = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="A policy.toml that every site applies.")
-]
-
 
 def simulate(
     study: Annotated[Path, typer.Argument(metavar="STUDY", help="The study file.")],
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the results.")],
-    site: Annotated[
-        list[str] | None, typer.Option(metavar="NAME=FILE", help="A site and its data; repeat it.")
-    ] = None,
-    data: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="One file with every site's rows.")
-    ] = None,
-    site_column: Annotated[
-        str | None, typer.Option(metavar="COL", help="The column of --data that names the site.")
-    ] = None,
+    site: SiteOption = None,
+    data: DataOption = None,
+    site_column: SiteColumnOption = None,
     transport: Annotated[
         Literal["memory", "grpc"], typer.Option(help="grpc starts one process for each site.")
     ] = "memory",
-    mapping: Annotated[
-        list[str] | None, typer.Option(metavar="NAME=FILE", help="A site's mapping.toml.")
-    ] = None,
+    mapping: MappingOption = None,
     policy: PolicyOption = None,
     transcript: Annotated[
         Path | None,
@@ -52,15 +48,7 @@ def simulate(
     ] = None,
 ) -> None:
     """Rehearse a study on this machine, with every site's data at hand."""
-    from causalrff.simulation.sources import Sources
-
-    mappings = _pairs("--mapping", mapping)
-    if site and data is None and site_column is None:
-        sources = Sources.of_sites(_pairs("--site", site), mappings)
-    elif not site and data is not None and site_column is not None:
-        sources = Sources.of_column(data, site_column, mappings)
-    else:
-        raise InputError("give either --site NAME=FILE for each site, or --data and --site-column.")
+    sources = chosen_sources(site, data, site_column, mapping)
     if not epsilon:
         _run(study, sources, transport, policy, out, transcript)
         return
@@ -128,20 +116,3 @@ def _check_writable(out: Path) -> None:
         raise InputError(
             f"--out {out}: {error.strerror}. Give a folder that you can write to."
         ) from None
-
-
-def _pairs(option: str, values: list[str] | None) -> dict[str, Path]:
-    pairs = {}
-    for value in values or []:
-        name, _, path = value.partition("=")
-        # A name may hold "=" too, so the first cut that leaves a file is the one meant.
-        for cut in (at for at, letter in enumerate(value) if letter == "="):
-            if Path(value[cut + 1 :]).is_file():
-                name, path = value[:cut], value[cut + 1 :]
-                break
-        if not name or not path:
-            raise InputError(f"{option} {value!r} is not NAME=FILE. Write it as {option} uk=FILE.")
-        if name in pairs:
-            raise InputError(f"{option} names {name!r} twice. Give each site once.")
-        pairs[name] = Path(path)
-    return pairs

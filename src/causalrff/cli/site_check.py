@@ -25,7 +25,7 @@ def check(
 ) -> None:
     """Check that a file or a query is ready for a study, and preview what would leave."""
     from causalrff.client.site.plan_text import describe_plan
-    from causalrff.client.site.policy import Policy, read_policy, refusal_reasons
+    from causalrff.client.site.policy import Policy, read_policy, refusal
     from causalrff.common.data.reader import Reader
     from causalrff.common.data.summary import summarise
     from causalrff.common.queries.catalogue import own_figures
@@ -47,9 +47,9 @@ def check(
             "reach the coordinator only in totals, unless it turns out to be alone in one.\n"
         )
     whose = str(policy) if policy else "the default policy"
-    if reasons := refusal_reasons(rules, plan, cohort):
+    if reasons := refusal(rules, plan, cohort)[1]:
         raise InputError(
-            f"the file has no faults, but {whose} refuses this study: {'; '.join(reasons)}. "
+            f"the file has no faults, but {whose} refuses this study: {reasons}. "
             "Check above why rows were left out, or give a policy that allows it (--policy FILE)."
         )
     print(f"Ready: the file has no faults, and {whose} allows this study. Nothing was sent.")

@@ -19,16 +19,18 @@ Identity = Annotated[Path, typer.Option(metavar="DIR", help="The analyst's folde
 RunId = Annotated[str | None, typer.Argument(metavar="[ID]", help="Your latest run, unless told.")]
 
 
-def _analyst(folder: Path) -> "Analyst":
+def open_analyst(folder: Path) -> "Analyst":
+    """The analyst in this `folder`, who is warned if their certificate is about to expire."""
     from causalrff.client.analyst.calls import Analyst
 
     analyst = Analyst(folder)
     if warning := analyst.identity.expiry_warning:
-        _tell(f"warning: {warning}.")
+        tell(f"warning: {warning}.")
     return analyst
 
 
-def _tell(text: str) -> None:
+def tell(text: str) -> None:
+    """Print `text` on standard error."""
     print(text, file=sys.stderr)
 
 
@@ -38,7 +40,7 @@ def _or_latest(analyst: "Analyst", run: str | None) -> str:
     if runs := analyst.runs():
         latest = runs[-1]
         if len(runs) > 1:
-            _tell(f"Taking your latest run, {printable(latest.id)}, of {quoted(latest.name)}.")
+            tell(f"Taking your latest run, {printable(latest.id)}, of {quoted(latest.name)}.")
         return latest.id
     raise InputError("you have submitted no study yet. See `causalrff study submit`.")
 
@@ -52,15 +54,15 @@ def submit(
     """Send a study to the coordinator, and print the run's id."""
     from causalrff.common.study.plan import read_study
 
-    plan, analyst = read_study(study), _analyst(identity)
+    plan, analyst = read_study(study), open_analyst(identity)
     try:
         run = analyst.submit(plan).id
     except InputError as error:
         raise InputError(f"{study}: {error}") from None
     print(printable(run), flush=True)
-    _tell(f"Submitted plan {plan.plan_hash[:12]}. It starts once every site has approved it.")
+    tell(f"Submitted plan {plan.plan_hash[:12]}. It starts once every site has approved it.")
     if wait:
-        _follow(analyst, run)
+        _watch(analyst, run)
 
 
 @app.command("list")
@@ -71,7 +73,7 @@ def list_runs(identity: Identity) -> None:
 
     rows = [
         (run.id, run.name, state_word(run), moment(run.submitted), run.plan_hash[:12])
-        for run in _analyst(identity).runs()
+        for run in open_analyst(identity).runs()
     ]
     header = "Run", "Study", "State", "Submitted", "Plan"
     print(table(header, rows) if rows else "You have submitted no study yet.")
@@ -82,20 +84,27 @@ def status(identity: Identity, run: RunId = None) -> None:
     """Show how far a run is, whom it is waiting for, and why."""
     from causalrff.cli.run_text import describe_run
 
-    analyst = _analyst(identity)
+    analyst = open_analyst(identity)
     print(describe_run(analyst.status(_or_latest(analyst, run))))
 
 
 @app.command()
 def watch(identity: Identity, run: RunId = None) -> None:
     """Follow a run until it ends. Stopping this command does not stop the run."""
-    analyst = _analyst(identity)
-    _follow(analyst, _or_latest(analyst, run))
+    analyst = open_analyst(identity)
+    _watch(analyst, _or_latest(analyst, run))
 
 
-def _follow(analyst: "Analyst", run: str) -> None:
+def _watch(analyst: "Analyst", run: str) -> None:
+    follow(analyst, run)
+    whose = shlex.join([printable(run), "--identity", str(analyst.identity.file.parent)])
+    tell(f"Finished. Fetch it with `causalrff study results {whose} --out DIR`.")
+
+
+def follow(analyst: "Analyst", run: str) -> None:
+    """Show the progress of an `analyst`'s `run` until it finishes, or raise why it does not."""
     from causalrff.cli.progress import show_progress
-    from causalrff.cli.run_text import waiting_lines
+    from causalrff.cli.run_text import left_out_lines, waiting_lines
     from causalrff.client.analyst.calls import StageReporter, raise_unless_finished
 
     told: list[str] = []
@@ -103,17 +112,15 @@ def _follow(analyst: "Analyst", run: str) -> None:
     def tell_once(*lines: str) -> None:
         for line in lines:
             if line not in told:
-                _tell(line)
+                tell(line)
         told[:] = lines
 
     with show_progress() as progress:
         stages = StageReporter(progress)
         for latest in analyst.watch(run, lambda cause: tell_once(f"Trying again: {cause}")):
             stages.show(latest)
-            tell_once(*waiting_lines(latest, computing=False))
+            tell_once(*left_out_lines(latest), *waiting_lines(latest, computing=False))
     raise_unless_finished(latest)
-    whose = shlex.join([printable(run), "--identity", str(analyst.identity.file.parent)])
-    _tell(f"Finished. Fetch it with `causalrff study results {whose} --out DIR`.")
 
 
 @app.command()
@@ -123,18 +130,22 @@ def results(
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="A folder to save in.")] = None,
 ) -> None:
     """Print a finished run's effects, and save its result folder."""
+    from causalrff.cli.feasibility_text import show_feasibility
     from causalrff.cli.summary import print_summary
     from causalrff.client.analyst.calls import raise_unless_finished
     from causalrff.report.folder import PAGE, write_folder
 
-    analyst = _analyst(identity)
+    analyst = open_analyst(identity)
     run = _or_latest(analyst, run)
-    raise_unless_finished(analyst.status(run))
+    raise_unless_finished(latest := analyst.status(run))
+    if latest.feasibility:
+        show_feasibility(analyst.feasibility(run), out)
+        return
     found, model = analyst.results(run)
     # Saved before anything is printed, since a closed pipe ends the command.
     if out:
         write_folder(found, model, out)
-        _tell(f"The results are in {out}; start with {out / PAGE}.")
+        tell(f"The results are in {out}; start with {out / PAGE}.")
     print_summary(found)
 
 
@@ -149,7 +160,7 @@ def cancel(
     from causalrff.cli.run_text import state_word
     from causalrff.client.analyst.calls import OPEN
 
-    analyst = _analyst(identity)
+    analyst = open_analyst(identity)
     if run is None:
         running = [each.id for each in analyst.runs() if each.state in OPEN]
         if not running:

@@ -1,12 +1,14 @@
 """The result folder: results.json, model.npz, report.html and the tables."""
 
 from pathlib import Path
+from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
 
 from causalrff.common.errors import InputError, writing
 from causalrff.common.names import listed, printable
 from causalrff.common.results import FORMAT, Results
+from causalrff.common.results.estimates import Entry
 from causalrff.common.results.model import Model
 from causalrff.common.storage.replacing import current_file, finish_replacing, replace_files
 from causalrff.report.page import render_page
@@ -14,6 +16,8 @@ from causalrff.report.tables import TABLES, render_tables, table_names
 
 RESULTS, MODEL, PAGE = "results.json", "model.npz", "report.html"
 _MEND = "Give the folder that a study's results were saved in."
+
+EntryT = TypeVar("EntryT", bound=Entry)
 
 
 class _ResultsVersion(BaseModel):
@@ -45,12 +49,41 @@ def write_folder(results: Results, model: Model, folder: Path) -> None:
     earlier = check_folder(folder)
     texts = {RESULTS: results.model_dump_json(indent=1), PAGE: render_page(results)}
     files = {name: text.encode() for name, text in (texts | render_tables(results)).items()}
+    _make(folder)
+    replace_files(folder, files | {MODEL: model.to_bytes()}, earlier)
+
+
+def write_beside(entry: Entry, name: str, others: dict[str, str], folder: Path) -> None:
+    """Save an `entry` that is not the results as `name`, and the texts of `others`, in `folder`.
+
+    Files of those names are replaced only if an earlier entry of that kind is among them.
+    """
+    finish_replacing(folder)
+    texts = {name: entry.model_dump_json(indent=1)} | others
+    present = [each for each in texts if (folder / each).exists()]
+    if present and read_beside(type(entry), name, folder) is None:
+        raise InputError(
+            f"{folder} already has {listed(present)}, which this would replace, and which no "
+            "earlier run wrote. Choose another folder, or move them."
+        )
+    _make(folder)
+    replace_files(folder, {each: text.encode() for each, text in texts.items()}, present)
+
+
+def read_beside(kind: type[EntryT], name: str, folder: Path) -> EntryT | None:
+    """The entry of this `kind` that `write_beside` saved in `folder` as `name`, if there is one."""
+    try:
+        return kind.model_validate_json(current_file(folder, name).read_bytes())
+    except (OSError, ValidationError):
+        return None
+
+
+def _make(folder: Path) -> None:
     try:
         with writing(folder):
             folder.mkdir(parents=True, exist_ok=True)
     except (FileExistsError, NotADirectoryError):
         raise InputError(f"{folder} is a file, or lies inside one. Give a folder.") from None
-    replace_files(folder, files | {MODEL: model.to_bytes()}, earlier)
 
 
 def read_folder(folder: Path) -> tuple[Results, Model]:

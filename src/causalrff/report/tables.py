@@ -15,7 +15,7 @@ Row = Mapping[str, Any]
 
 def render_tables(results: Results) -> dict[str, str]:
     """The name and text of each CSV file for `results`."""
-    return {name: _text(list(TABLES[name](results))) for name in table_names(results)}
+    return {name: csv_text(list(TABLES[name](results))) for name in table_names(results)}
 
 
 def table_names(results: Results) -> list[str]:
@@ -23,7 +23,8 @@ def table_names(results: Results) -> list[str]:
     return [name for name, table in TABLES.items() if any(table(results))]
 
 
-def _text(rows: list[Row]) -> str:
+def csv_text(rows: list[Row]) -> str:
+    """The `rows`, which all have the same keys, as a CSV file."""
     text = io.StringIO()
     csv.writer(text).writerows(
         [keep_as_text(cell) if isinstance(cell, str) else cell for cell in line]

@@ -59,6 +59,8 @@ class MemoryBooks:
     def commit(self, name: str, digest: bytes) -> bytes:
         return self._commitments.setdefault(name, digest)
 
+    commit_for_plan = commit  # a simulation has one run
+
     def keep_weights(self, weights: Record) -> None:
         self.weights = weights
 

@@ -188,7 +188,7 @@ def test_a_site_below_its_policy_sends_nothing(network, cli):
     assert "keeps 60 rows, and min_rows is 61" in refusal
     for rule in ("min_rows = 61", "min_arm = 40"):
         policy.write_text(f'approval = "automatic"\n{rule}')
-        assert code(offered(network)) == wire.AGAINST_POLICY
+        assert code(offered(network)) == wire.TOO_SMALL
     assert network.entries("a", "replied") == []
 
 

@@ -6,6 +6,7 @@ import time
 import numpy as np
 
 from causalrff.common.queries.catalogue import queries_for
+from causalrff.common.queries.feasibility import FEASIBILITY
 from causalrff.common.study.plan import read_study
 from causalrff.simulation import memory
 from causalrff.simulation.sources import Sources
@@ -49,7 +50,7 @@ def study(folder, *args, **options):
 
 
 def first_query(plan):
-    return next(iter(queries_for(plan).values()))
+    return next(query for query in queries_for(plan).values() if query is not FEASIBILITY)
 
 
 def patients(seed, count=60):
