@@ -77,7 +77,7 @@ def _size_reasons(policy: Policy, study: Study, cohort: Cohort) -> list[str]:
     rows, treated = len(cohort.outcome), int(cohort.treatment.sum())
     reasons = []
     if rows == 0:
-        reasons.append(f"no row is eligible for {study.name!r} with a treatment and an outcome")
+        reasons.append(f"no row is eligible for {study.name!r} and has a treatment")
     elif rows < policy.min_rows:
         reasons.append(f"the study keeps {rows} rows, and min_rows is {policy.min_rows}")
     for arm, size in (("treated", treated), ("control", rows - treated)):

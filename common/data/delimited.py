@@ -27,10 +27,8 @@ from causalrff.common.study import limits
 
 _BLOCK = 2**22  # characters
 _UNQUOTED = "\x1f\x1e"  # end a cell and a record, once the quotes are gone
-_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "gb18030"]
-_ENCODINGS += [f"cp{page}" for page in (*range(1250, 1259), 874, 932, 949, 950)]
-# Below this, chardet has recognised no pair of letters, and takes the é of "café" for Thai.
-_LEAST_CONFIDENCE = 0.01
+# A table has too few words to tell one code page from another: a guess reads "Genève" as Czech.
+_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
 
 
 def open_delimited(path: Path, columns: Collection[str], encoding: str | None) -> Table:
@@ -93,14 +91,8 @@ def _encoding(path: Path) -> str:
         return "utf-8"
     import chardet  # slower to load than most tables are to read
 
-    if b"\0" not in sample:
-        # Among thousands of plain rows, a header's few accents would count for nothing.
-        sample = b"".join(line for line in sample.splitlines(keepends=True) if not line.isascii())
-    found = chardet.detect(sample, include_encodings=_ENCODINGS)
-    # One kind of accent fits most code pages, of which the Western one is by far the commonest.
-    told = found["confidence"] >= _LEAST_CONFIDENCE and len({b for b in sample if b > 127}) != 1
-    codec = (found["encoding"] or "cp1252").lower()
-    return codec if told or codec.startswith("utf") else "cp1252"
+    found = chardet.detect(sample, include_encodings=_ENCODINGS, compat_names=False)
+    return found["encoding"] or "utf-8"  # none if it is not text, which is reported later
 
 
 @contextmanager

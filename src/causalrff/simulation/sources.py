@@ -211,6 +211,6 @@ def empty_site_warning(empty: Mapping[str, int], counts_shown: bool) -> Caution:
     ]
     return Caution(
         code="empty_site",
-        message="These sites have no eligible patient with a treatment and an outcome, so they "
+        message="These sites have no eligible patient whom the study can use, so they "
         f"are in no estimate or table: {', '.join(sites)}.",
     )

@@ -13,6 +13,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from causalrff import InputError
 from causalrff.common.data import delimited, frames, read_cohort, read_covariates
 from causalrff.common.data.opening import open_table
 from causalrff.common.study.cohort import Cohort
@@ -47,9 +48,8 @@ SPELLINGS = [str, str.upper, str.lower, " {} ".format, "{}\N{NO-BREAK SPACE}".fo
 def expected(patients):
     table = np.array(patients, dtype=float)
     no_treatment = np.isnan(table[:, 0])
-    no_outcome = np.isnan(table[:, 1]) & ~no_treatment
-    kept = table[~no_treatment & ~no_outcome]
-    return Cohort(kept[:, 2:], kept[:, 0], kept[:, 1], (no_treatment.sum(), no_outcome.sum()))
+    kept = table[~no_treatment]
+    return Cohort(kept[:, 2:], kept[:, 0], kept[:, 1], (no_treatment.sum(),))
 
 
 def hospital_rows(draw, patients, mark, stored_numbers=False):
@@ -135,10 +135,14 @@ def test_rarer_forms(tmp_path, text):
         ("cp949", "서울"),
     ],
 )
-def test_a_code_page_is_found_however_late_its_first_accent_comes(tmp_path, encoding, level):
+def test_a_code_page_is_read_however_late_its_first_accent_comes(tmp_path, encoding, level):
     text = "drug,died,city\n" + "Y,1,other\n" * 8000 + as_text([["N", 0, level]])
     covariates = {"city": {"type": "categorical", "levels": ["other", level]}}
-    cohort = read(tmp_path, text.encode(encoding), covariates=covariates)
+    mapping = None if encoding == "cp1252" else f'encoding = "{encoding}"'
+    if mapping:
+        with pytest.raises(InputError, match="encoding"):
+            read(tmp_path, text.encode(encoding), covariates=covariates)
+    cohort = read(tmp_path, text.encode(encoding), mapping, covariates=covariates)
     assert (cohort.covariates.sum(), cohort.covariates[-1, 0]) == (1, 1)
 
 
@@ -149,9 +153,7 @@ def test_a_code_page_is_found_however_late_its_first_accent_comes(tmp_path, enco
         ("cp1252", ["Âge", "Décès", "Durée"]),
         ("cp1252", ["Año", "Presión"]),
         ("cp1252", ["Køn", "Højde", "Vægt"]),
-        ("cp1250", ["Płeć", "Ciśnienie"]),
-        ("cp1251", ["Возраст", "Пол"]),
-        ("cp1254", ["Yaş", "Ağırlık"]),
+        ("cp1252", ["Genève", "µg", "à jeun"]),
     ],
 )
 def test_a_headers_accents_are_not_drowned_by_plain_rows(tmp_path, encoding, names):

@@ -95,8 +95,8 @@ def test_each_row_is_counted_under_the_first_reason_that_applies(tmp_path):
         "drug": {"levels": ["Y", "N"]},
     }
     cohort = read(tmp_path, text, eligibility=eligibility)
-    assert cohort.excluded == (3, 1, 1, 0, 1)
-    assert list(cohort.covariates[:, 0]) == [18]
+    assert cohort.excluded == (3, 1, 1, 0)
+    assert list(cohort.covariates[:, 0]) == [18, 40]
 
 
 def test_a_slip_is_a_fault_and_not_an_exclusion(tmp_path):

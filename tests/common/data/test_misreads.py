@@ -196,7 +196,7 @@ def test_a_code_page_that_cannot_be_told_is_refused_until_the_mapping_names_it(t
 @pytest.mark.parametrize("name", ["offset.parquet", "wide-decimal.parquet"])
 def test_an_unused_column_never_stops_a_read(name):
     cohort = read_cohort(FILES / name, study(covariates=AGE))
-    assert (cohort.covariates.tolist(), cohort.excluded) == ([[70], [55]], (0, 0))
+    assert (cohort.covariates.tolist(), cohort.excluded) == ([[70], [55]], (0,))
 
 
 def test_times_at_an_offset_are_copied_beside_predictions(tmp_path):
