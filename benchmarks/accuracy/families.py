@@ -9,7 +9,7 @@ from benchmarks.reference import reference
 from benchmarks.store import Figures, column
 from benchmarks.worlds import FAMILY_WORLDS
 
-STUDIES, SIXTY_SITES_STUDIES = 40, 20
+STUDIES, SIXTY_SITES_STUDIES = 40, 10
 
 
 def _factors(runs: list[Figures], families: list[int]) -> list[str]:

@@ -243,9 +243,9 @@ class FitQuery(SummedQuery[FitRequest, LentLosses]):
             loss = lender.lent(request.terms_of(index)) * model.noise
             used = np.count_nonzero(~np.isnan(model.targets[rows.leading(LENDING_CHUNKS)]))
             squares = loss.squares if model.likelihood.is_quadratic else 0
-            totals = np.array([squares, used, model.unsettled(lender.path, LENDING_CHUNKS)]) * bool(
-                lender.shared
-            )
+            totals = np.array(
+                [squares, used * model.worth, model.unsettled(lender.path, LENDING_CHUNKS)]
+            ) * bool(lender.shared)
             found.append(
                 LentLoss(triangle(loss.precision)[triangle_size(known) :], loss.shift, totals)
             )

@@ -5,6 +5,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from causalrff.common.models.clusters import row_worth
 from causalrff.common.models.nuisance import (
     OUTCOME,
     PROPENSITY,
@@ -53,6 +54,16 @@ def prepared(rows: Rows, layout: Layout, index: int) -> Prepared:
 
     rows.enter(layout.digest)
     return rows.cached(("prepared", index), make)
+
+
+def worth_of_a_row(rows: Rows, layout: Layout, targets: Array) -> float:
+    """The `row_worth` of a site's `rows` under a `layout`, to a model with these `targets`."""
+    if rows.cohort.cluster is None:
+        return 1.0
+    chunk = prepared(rows, layout, 0)
+    used = ~np.isnan(targets[chunk.at])
+    at, inputs = chunk.at[used], chunk.values[used, : layout.inputs.size]
+    return row_worth(inputs, targets[at], rows.cohort.cluster[at])
 
 
 def models_of(rows: Rows, layout: Layout) -> list[NuisanceModel]:

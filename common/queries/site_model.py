@@ -12,7 +12,7 @@ from causalrff.common.models.linear import Quadratic
 from causalrff.common.models.search import Residuals
 from causalrff.common.queries.cells import small_here
 from causalrff.common.queries.kernels import TunedKernels
-from causalrff.common.queries.lending import Prepared, prepared
+from causalrff.common.queries.lending import Prepared, prepared, worth_of_a_row
 from causalrff.common.queries.rows import Rows
 from causalrff.common.records import Array
 
@@ -50,6 +50,7 @@ class SiteModel:
         self.noise = kernels.noise(index) if self.likelihood.is_quadratic else 1.0
         self._layout = kernels.layout
         self._plain = kernels.design(rows.study, index, own, Terms.of([]))
+        self.worth = worth_of_a_row(rows, self._layout, targets)
         self._key = kernels.digest, index, self._plain.own.tobytes()
         self._smooth_products: Array | None = None
         self._levels = self._lent_levels() if chunks and len(self._plain.own) else None
@@ -109,7 +110,7 @@ class SiteModel:
         steps = self.no_path(index) if self.likelihood.is_quadratic else path(index)
         found = self.likelihood.linearise(steps, self.targets[self.chunk(index).at])
         used = ~np.isnan(found.responses)
-        return Linearised(found.weights * used, np.where(used, found.responses, 0))
+        return Linearised(found.weights * used * self.worth, np.where(used, found.responses, 0))
 
     def sample(self, design: Design, weights: Array, path: Path) -> Residuals:
         """What a `design`'s `weights` leave of some rows, after a `path` of steps."""

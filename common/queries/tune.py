@@ -6,11 +6,12 @@ import numpy as np
 
 from causalrff.common.kernels.evidence import COUPLING, RELEVANCES, minus_log_evidence
 from causalrff.common.kernels.spectra import KERNELS
+from causalrff.common.models.clusters import thinned
 from causalrff.common.models.nuisance import OUTCOME
 from causalrff.common.queries.base import Checked, SummedQuery, Witness
 from causalrff.common.queries.census import Roster
 from causalrff.common.queries.describe import Basis
-from causalrff.common.queries.lending import budgets, lent_targets, models_of
+from causalrff.common.queries.lending import budgets, lent_targets, models_of, worth_of_a_row
 from causalrff.common.queries.rows import Rows
 from causalrff.common.records import Array, Record, Shapes, expect, expect_shape
 from causalrff.common.study.plan import Study
@@ -94,6 +95,8 @@ def _samples(rows: Rows, basis: Basis) -> list[tuple[list[Array], int]]:
     found = []
     for model, targets in zip(models_of(rows, layout), lent, strict=True):
         order = rows.shuffled[: 16 * _MOST_ROWS]
+        if rows.cohort.cluster is not None:
+            order = thinned(order, rows.cohort.cluster, worth_of_a_row(rows, layout, targets))
         chunk = rows.take(order[~np.isnan(targets[order])][: tuning_rows(roster)[rows.place]])
         linear = basis.standardiser(
             layout.inputs.values(layout.inputs.without_strays(chunk.covariates))

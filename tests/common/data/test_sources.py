@@ -73,7 +73,7 @@ def test_a_row_without_a_site_is_a_fault_unless_the_study_names_it(tmp_path):
 @pytest.mark.parametrize("transport", ["memory", "grpc"])
 def test_a_site_column_leaves_out_a_site_that_keeps_no_row_and_says_so(tmp_path, transport):
     north = pl.read_csv(TUTORIAL / "north.csv", null_values="NA").head(80)
-    idle = north.head(2).with_columns(arm=None)
+    idle = north.head(2).with_columns(follow_up=None)
     pooled = pl.concat([north.with_columns(at=pl.lit("a")), idle.with_columns(at=pl.lit("b"))])
     pooled.write_csv(path := tmp_path / "pooled.csv")
     plan, options = TUTORIAL / "study.toml", ["--out", tmp_path / "out", "--transport", transport]

@@ -145,3 +145,16 @@ def test_a_fit_that_is_cut_short_says_so(monkeypatch):
     monkeypatch.setattr(fitting, "_STEPS_BEFORE_TERMS", 1)
     monkeypatch.setattr(fitting, "_STEPS_AFTER_TERMS", 0)
     assert {w.code for w in world.fit().results.warnings} - set(codes) >= {"not_converged"}
+
+
+def test_four_visits_of_each_patient_say_no_more_than_one():
+    once = family_world(5, [250] * 2, [0] * 2)
+    noise = np.random.default_rng(0).normal(0, 0.1, 1000)
+    visits = [site[np.repeat(range(250), 4)] for site in once.sites]
+    visits = [replace(site, outcome=site.outcome + noise) for site in visits]
+    repeated = replace(once, sites=visits, clusters=[np.arange(1000) // 4] * 2)
+    one, four = once.fit(), repeated.fit(cluster="patient")
+    first, second = (each.effects["doubly_robust"] for each in (one, four))
+    assert second.estimate == pytest.approx(first.estimate, abs=first.std_error / 2)
+    assert second.std_error == pytest.approx(first.std_error, rel=0.15)
+    assert once.root_pehe(four) < 1.15 * once.root_pehe(one)
