@@ -7,7 +7,7 @@ from benchmarks.store import Figures, column
 from benchmarks.worlds import family_world
 from causalrff.common.kernels.spectra import KERNELS
 
-ROWS = (100, 300, 1000, 3000, 10_000, 20_000, 100_000)
+ROWS = (100, 300, 1000, 3000, 10_000, 30_000)
 INPUTS = (6, 20)
 FREQUENCIES = (4, 16, 64, 256, 1024)
 
@@ -21,14 +21,14 @@ def section() -> Section:
     def runs(**axes: object) -> list[Figures]:
         return on_every_core("scale", measure, **axes)
 
-    found = runs(rows=ROWS, inputs=INPUTS, seed=reporting_seeds(5))
+    found = runs(rows=ROWS, inputs=INPUTS, seed=reporting_seeds(3))
     by_rows = {
         f"{inputs} covariates": [column(found, "pehe", rows=n, inputs=inputs) for n in ROWS]
         for inputs in INPUTS
     }
-    found = runs(frequencies=FREQUENCIES, seed=reporting_seeds(10))
+    found = runs(frequencies=FREQUENCIES, seed=reporting_seeds(5))
     by_count = {"6 covariates": [column(found, "pehe", frequencies=b) for b in FREQUENCIES]}
-    found = runs(kernel=KERNELS, seed=reporting_seeds(10))
+    found = runs(kernel=KERNELS, seed=reporting_seeds(5))
     by_kernel = {"6 covariates": [column(found, "pehe", kernel=kernel) for kernel in KERNELS]}
     panels = [
         Panel("Three sites", "rows a site", ROWS, by_rows, log_x=True),
