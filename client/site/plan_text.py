@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from causalrff.common.names import printable
 from causalrff.common.queries.base import AnyQuery, SummedQuery
 from causalrff.common.queries.catalogue import queries_for
-from causalrff.common.study.plan import Covariate, Criterion, Study
+from causalrff.common.study.plan import Covariate, Criterion, Outcome, Study
 
 _CONFOUNDING = {
     "measured": "the covariates are taken to hold every confounder",
@@ -40,7 +40,7 @@ def describe_plan(study: Study) -> str:
     whom = "treated patients" if study.estimand == "att" else "all eligible patients"
     event = outcome.kind.words
     if outcome.kind.is_risk:
-        event += f": {outcome.event} against {outcome.no_event}"
+        event += f": {outcome.event} against {outcome.labels[0]}"
     eligible = [f"{name} ({_range(rule)})" for name, rule in study.eligibility.items()]
     settings = study.model.model_dump() | {"probability": treatment.probability, "seed": study.seed}
     facts = {
@@ -56,6 +56,8 @@ def describe_plan(study: Study) -> str:
         "Method": _CONFOUNDING[study.confounding],
         "Settings": ", ".join(f"{k} {v}" for k, v in settings.items() if v is not None),
     }
+    if outcome.time_columns:
+        facts["Follow-up"] = _follow_up(outcome)
     if study.id:
         facts["Identifier"] = f"{study.id}, to refuse duplicate patients; it never leaves"
     if study.cluster:
@@ -91,6 +93,15 @@ def _items(queries: Sequence[AnyQuery]) -> list[str]:
         times = "once" if query.max_rounds == 1 else f"up to {query.max_rounds} times"
         lines.append(_paragraph("  - ", f"{query.name}, {times}: {query.sends}"))
     return [*lines, ""]
+
+
+def _follow_up(outcome: Outcome) -> str:
+    source = outcome.time or f"from {outcome.start} to {outcome.end}"
+    competing = f"; {' or '.join(outcome.competing)} is a competing event" * bool(outcome.competing)
+    return (
+        f"{source}, with risks compared at {outcome.horizon:g} {outcome.unit}; {outcome.censored} "
+        f"means censored{competing}. No patient's time or date leaves"
+    )
 
 
 def _range(column: Covariate | Criterion) -> str:

@@ -41,6 +41,8 @@ class LabelDecoder:
             Role.TREATMENT: ("a third treatment value", "leave its rows out by [eligibility]"),
             Role.OUTCOME: ("a third outcome value", "correct the cells"),
         }.get(field.role, ("an undeclared level", "correct the cells"))
+        if field.is_status:
+            problem, other = "an undeclared status", "add it to competing in the study file"
         self._undeclared = Fault(
             field.subject,
             problem,

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import polars as pl
 
-from causalrff.common.data.frames import NUMBERS_CHECKED, VALUE_LABELS
+from causalrff.common.data.frames import DATE_ORDERS, NUMBERS_CHECKED, VALUE_LABELS
 from causalrff.common.data.reader import Reader
 from causalrff.common.data.table import LINE
 from causalrff.common.errors import writing
@@ -26,8 +26,9 @@ def write_cells(cells: pl.DataFrame, reader: Reader, path: Path) -> None:
     columns["\n"] = cells[LINE]
     # Through memory, because polars turns a failed write into an error of its own.
     packed = io.BytesIO()
-    # One site's rows alone may not show which mark is the decimal one.
+    # One site's rows alone may not show which mark is the decimal one, or if days come first.
     metadata = {NUMBERS_CHECKED: "1", VALUE_LABELS: json.dumps(reader.table.value_labels)}
+    metadata[DATE_ORDERS] = json.dumps(reader.date_orders())
     pl.DataFrame(columns).write_parquet(packed, metadata=metadata)
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)

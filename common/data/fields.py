@@ -23,6 +23,12 @@ class Role(Enum):
     COVARIATE = auto()
     ID = auto()
     CLUSTER = auto()
+    TIME = auto()
+    START = auto()
+    END = auto()
+
+
+FOLLOW_UP_ROLES = (Role.TIME, Role.START, Role.END)
 
 
 @dataclass(frozen=True)
@@ -37,6 +43,7 @@ class Field:
     mapping: ColumnMapping = ColumnMapping()  # noqa: RUF009 (immutable)
     eligible: tuple[str, ...] = ()  # of a criterion's labels
     closed: bool = True  # whether any other label is a fault
+    is_status: bool = False  # of a survival outcome
 
     @property
     def column(self) -> str:
@@ -58,7 +65,7 @@ class Field:
     @property
     def is_number(self) -> bool:
         """Whether it is read as a number."""
-        return not self.labels and self.role not in (Role.ID, Role.CLUSTER)
+        return not self.labels and self.role not in (Role.ID, Role.CLUSTER, Role.START, Role.END)
 
 
 def covariate_fields(study: Study) -> list[Field]:
@@ -72,16 +79,19 @@ def covariate_fields(study: Study) -> list[Field]:
 def cohort_fields(study: Study) -> list[Field]:
     """Every column that `study` reads: in the order of its exclusion reasons, then the rest."""
     treatment, outcome = study.treatment, study.outcome
-    events = (outcome.no_event, outcome.event) if outcome.type == "binary" else ()
     analysed = [
         Field(treatment.column, Role.TREATMENT, (treatment.control, treatment.treated)),
-        Field(outcome.column, Role.OUTCOME, events, outcome.min, outcome.max),
+        replace(
+            Field(outcome.column, Role.OUTCOME, outcome.labels, outcome.min, outcome.max),
+            is_status=bool(outcome.time_columns),
+        ),
         *covariate_fields(study),
     ]
     declared = {fold(field.name): field.labels for field in analysed}
     criteria = [_criterion(n, c, declared.get(fold(n), ())) for n, c in study.eligibility.items()]
-    keys = {Role.ID: study.id, Role.CLUSTER: study.cluster}
-    return [*criteria, *analysed, *(Field(name, role) for role, name in keys.items() if name)]
+    others = {Role.TIME: outcome.time, Role.START: outcome.start, Role.END: outcome.end}
+    others |= {Role.ID: study.id, Role.CLUSTER: study.cluster}
+    return [*criteria, *analysed, *(Field(name, role) for role, name in others.items() if name)]
 
 
 def _labels(covariate: Covariate) -> tuple[str, ...]:
@@ -120,8 +130,8 @@ def with_mapping(fields: list[Field], mapping: SiteMapping) -> list[Field]:
 
     def mapped(field: Field) -> Field:
         table = tables.get(fold(field.name), ColumnMapping())
-        table = table.model_copy(update={"decimal": table.decimal or mapping.decimal})
-        return replace(field, mapping=table)
+        shared = {k: getattr(table, k) or getattr(mapping, k) for k in ("decimal", "date_order")}
+        return replace(field, mapping=table.model_copy(update=shared))
 
     return [mapped(field) for field in fields]
 

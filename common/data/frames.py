@@ -16,6 +16,7 @@ from causalrff.common.errors import InputError
 
 # Keys of the metadata in a Parquet file that `extract` wrote.
 NUMBERS_CHECKED = "causalrff.numbers_checked"
+DATE_ORDERS = "causalrff.date_orders"
 VALUE_LABELS = "causalrff.value_labels"
 BATCH_CELLS = 2_000_000
 
@@ -30,7 +31,7 @@ def open_parquet(path: Path) -> Table:
         scan = pl.scan_parquet(path.resolve(), glob=False, hive_partitioning=False)
         schema, rows = scan.collect_schema(), scan.select(pl.len()).collect().item()
         metadata = pl.read_parquet_metadata(file)
-        labels = json.loads(metadata.get(VALUE_LABELS, "{}"))
+        labels, orders = (json.loads(metadata.get(k, "{}")) for k in (VALUE_LABELS, DATE_ORDERS))
 
     def columns(positions: Sequence[int], start: int, length: int) -> list[pl.Series]:
         with _parquet_faults(path):
@@ -41,7 +42,8 @@ def open_parquet(path: Path) -> Table:
         at for at, t in enumerate(schema.values()) if t in (pl.String, pl.Float64) or t.is_integer()
     ]
     table = sliced_table(str(path), schema.names(), rows, columns, usual)
-    return replace(table, numbers_checked=NUMBERS_CHECKED in metadata, value_labels=labels)
+    checked = NUMBERS_CHECKED in metadata
+    return replace(table, numbers_checked=checked, value_labels=labels, date_orders=orders)
 
 
 @contextmanager

@@ -12,6 +12,7 @@ from causalrff.common.study.settings_file import Number, Settings
 from causalrff.common.study.tables import Code, Name, Table
 
 DecimalMark = Literal[".", ","]
+DateOrder = Literal["dmy", "mdy", "ymd"]
 # Python's codecs also include base64, escapes and the like.
 _TEXT_ENCODINGS = re.compile(r"ascii|(utf-(8|16|32)|cp|iso8859|mac|koi8|gb|big5|shift_jis|euc).*")
 
@@ -25,6 +26,7 @@ class ColumnMapping(Table):
     scale: Number = 1.0
     offset: Number = 0.0  # added after scaling
     decimal: DecimalMark | None = None
+    date_order: DateOrder | None = None
     recorded: Annotated[bool, Strict()] = True
 
     @property
@@ -49,6 +51,7 @@ class SiteMapping(Settings):
 
     format: Literal[1] = 1
     decimal: DecimalMark | None = None
+    date_order: DateOrder | None = None
     encoding: Name | None = None
     sheet: Code | None = None
     distinct_by: Name | None = None
@@ -76,6 +79,7 @@ MAPPING_TEMPLATE = """\
 format = 1
 
 # decimal = ","        # only if numbers such as 1,234 could be read in two ways
+# date_order = "dmy"   # only if dates such as 01/02/2024 could be read in two ways
 # encoding = "cp1250"  # only if accents are misread
 # sheet = "Patients"   # only if several sheets of a workbook have the study's columns
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
+from itertools import starmap
 from pathlib import Path
 from typing import Self
 
@@ -12,6 +14,7 @@ from causalrff.common.data import Source
 from causalrff.common.data.decoders import LabelDecoder, NumberDecoder
 from causalrff.common.data.faults import Fault
 from causalrff.common.data.fields import (
+    FOLLOW_UP_ROLES,
     Field,
     Role,
     cohort_fields,
@@ -19,6 +22,7 @@ from causalrff.common.data.fields import (
     read_mapping,
     with_mapping,
 )
+from causalrff.common.data.follow_up import FollowUp
 from causalrff.common.data.identities import ClusterDecoder, Identities
 from causalrff.common.data.opening import open_table
 from causalrff.common.data.rows import KEPT, CohortBuilder, Rows, append_rows
@@ -26,7 +30,7 @@ from causalrff.common.data.screening import site_faults
 from causalrff.common.data.table import LINE, UNCALCULATED
 from causalrff.common.names import did_you_mean, fold, listed, quoted, tidy
 from causalrff.common.records import Array
-from causalrff.common.study.cohort import Cohort
+from causalrff.common.study.cohort import COMPETING, Cohort
 from causalrff.common.study.plan import Study
 
 
@@ -62,8 +66,11 @@ class Reader:
             if field.is_number
             else LabelDecoder(field, self._value_labels(field))
             for field in self.fields
-            if field.role not in (Role.ID, Role.CLUSTER)
+            if field.role not in (Role.ID, Role.CLUSTER, *FOLLOW_UP_ROLES)
         ]
+        self._follow_up = None
+        if roles.intersection(FOLLOW_UP_ROLES):
+            self._follow_up = FollowUp(self.fields, study.outcome.unit, self.table.date_orders)
         mend = "Open it in a spreadsheet, recalculate it (Ctrl+Alt+F9), and save it as xlsx."
         self._formulas = {
             at: Fault(f"column {quoted(self.table.header[at])}", "a formula with no result", mend)
@@ -111,6 +118,7 @@ class Reader:
 
     def rows(self, only: SiteLines | None = None, keep_empty: bool = False) -> Iterator[Rows]:
         """Decoded batches: `only` some lines if given, and empty rows too if `keep_empty`."""
+        waiting = []  # for a later batch to show if 01/02/2024 has its day or its month first
         for batch in self.table.rows(self.positions.values(), keep_empty):
             sites = np.zeros(batch.height, dtype=np.int64)
             if only is not None:
@@ -118,13 +126,21 @@ class Reader:
                 listed_here = only.lines[at] == batch[LINE].to_numpy()
                 batch, sites = batch.filter(listed_here), only.sites[at[listed_here]]
             if batch.height:
-                yield self._decode(batch, sites)
+                waiting.append((self._without_formulas(batch), sites))
+                if not self._follow_up or self._follow_up.observe(partial(self._cells, batch)):
+                    yield from starmap(self._decode, waiting)
+                    waiting.clear()
+        yield from starmap(self._decode, waiting)
         self.table.raise_faults(self._stopping(self._cell_faults()), self._header_faults.values())
 
     def clipped(self) -> dict[str, int]:
         """After reading: how many of each column's values [privacy] moved to a bound."""
         numeric = (decoder for decoder in self._decoders if isinstance(decoder, NumberDecoder))
         return {d.field.name: d.outside.count for d in numeric if d.outside.count}
+
+    def date_orders(self) -> dict[str, str]:
+        """After reading: the order of day and month in each of the study's columns that has one."""
+        return self._follow_up.orders if self._follow_up else {}
 
     def other_labels(self, criterion: int) -> list[str]:
         """After reading: unknown labels that failed the criterion with the index `criterion`."""
@@ -169,7 +185,7 @@ class Reader:
         return pl.Series(dtype=pl.String).extend_constant(None, batch.height)
 
     def _decode(self, batch: pl.DataFrame, sites: Array) -> Rows:
-        lines, batch = batch[LINE], self._without_formulas(batch)
+        lines, status, time = batch[LINE], None, None
         reasons = np.full(batch.height, KEPT)
         # An ineligible row's other cells are no concern of the study's.
         checked = pl.Series(reasons == KEPT)
@@ -181,6 +197,10 @@ class Reader:
         for reason, decoder in enumerate(self._decoders):
             field = decoder.field
             values = decoder.decode(self._cells(batch, field), lines, checked).to_numpy()
+            if field.is_status and self._follow_up:
+                status = np.minimum(values, COMPETING)
+                time = self._follow_up.decode(partial(self._cells, batch), lines, checked)
+                values = np.where(np.isnan(time), np.nan, status)
             if field.role is Role.COVARIATE:
                 np.add(values, 0.0, out=next(columns))  # adding zero makes 0 of -0
             elif field.role is not Role.CRITERION:
@@ -199,8 +219,9 @@ class Reader:
             kept = pl.Series((reasons == KEPT) & (cluster.field.name in self.positions))
             clusters = cluster.decode(self._cells(batch, cluster.field), lines, kept)
         treatment, outcome = found[Role.TREATMENT], found[Role.OUTCOME]
+        places = lines.to_numpy()
         return Rows(
-            covariates, treatment, outcome, reasons, failed, sites, lines.to_numpy(), clusters
+            covariates, treatment, outcome, reasons, failed, sites, places, clusters, status, time
         )
 
     def _without_formulas(self, batch: pl.DataFrame) -> pl.DataFrame:
@@ -213,14 +234,16 @@ class Reader:
 
     def _cell_faults(self) -> Iterator[Fault]:
         yield from self._formulas.values()
-        numeric = [decoder for decoder in self._decoders if isinstance(decoder, NumberDecoder)]
+        decoders = [*self._decoders, *(self._follow_up.numbers if self._follow_up else ())]
+        numeric = [decoder for decoder in decoders if isinstance(decoder, NumberDecoder)]
         decimals = {mark for decoder in numeric for mark in decoder.evidence.decimals}
-        for decoder in self._decoders:
+        for decoder in decoders:
             yield from decoder.faults
             if isinstance(decoder, NumberDecoder) and not self.table.numbers_checked:
                 for mark, doubt in decoder.doubts.items():
                     if not decoder.evidence.settles(mark, decimals):
                         yield doubt
+        yield from self._follow_up.faults() if self._follow_up else ()
         for identities in self._identities:
             yield from identities.faults()
         yield from (cluster.absent for cluster in self._clusters)

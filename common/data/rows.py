@@ -7,7 +7,7 @@ import polars as pl
 
 from causalrff.common.data.fields import Role
 from causalrff.common.records import Array
-from causalrff.common.study.cohort import Cohort
+from causalrff.common.study.cohort import CENSORED, COMPETING, EVENT, Cohort
 from causalrff.common.study.plan import Study
 
 KEPT = -1
@@ -25,6 +25,8 @@ class Rows:
     sites: Array
     lines: Array
     clusters: pl.Series | None  # labels
+    status: Array | None  # of a survival outcome, even where its time is missing
+    time: Array | None
 
     def take(self, which: Array) -> "Rows":
         """The rows at the indexes `which`."""
@@ -46,18 +48,25 @@ class CohortBuilder:
         self._treatment, self._outcome = np.empty(0), np.empty(0)
         self._excluded = np.zeros(len(study.exclusion_reasons), dtype=np.int64)
         self._clusters = pl.Series(dtype=pl.String) if study.cluster else None
+        self._time = np.empty(0) if study.outcome.time_columns else None
         self._criteria, self._arms = len(study.eligibility), len(study.arms)
         self._left_out = np.empty((0, 1 + -(-self._criteria // 8)), np.uint8)
         self.lines = np.empty(0, dtype=np.uint32)  # of the kept rows
         # The lines of eligible rows that lack one or the other.
         self.missing = {role: self.lines.copy() for role in (Role.TREATMENT, Role.OUTCOME)}
+        # And of those that have a status, but no time.
+        self.untimed = {status: self.lines.copy() for status in (CENSORED, EVENT, COMPETING)}
 
     def add(self, rows: Rows) -> None:
         """Keep or count each of `rows`."""
         kept = rows.reasons == KEPT
         eligible = kept | (rows.reasons >= self._criteria)
-        for role, values in ((Role.TREATMENT, rows.treatment), (Role.OUTCOME, rows.outcome)):
+        outcome = rows.outcome if rows.status is None else rows.status
+        for role, values in ((Role.TREATMENT, rows.treatment), (Role.OUTCOME, outcome)):
             append_rows(self.missing[role], rows.lines[eligible & np.isnan(values)])
+        if rows.time is not None:
+            for status, lines in self.untimed.items():
+                append_rows(lines, rows.lines[eligible & np.isnan(rows.time) & (outcome == status)])
         if not kept.all():
             self._excluded += np.bincount(rows.reasons[~kept], minlength=len(self._excluded))
             arm = np.nan_to_num(rows.treatment[~kept], nan=self._arms).astype(np.uint8)
@@ -67,6 +76,8 @@ class CohortBuilder:
         append_rows(self._treatment, rows.treatment)
         append_rows(self._outcome, rows.outcome)
         append_rows(self.lines, rows.lines)
+        if self._time is not None and rows.time is not None:
+            append_rows(self._time, rows.time)
         if self._clusters is not None and rows.clusters is not None:
             self._clusters.append(rows.clusters)
 
@@ -82,5 +93,6 @@ class CohortBuilder:
             self._outcome,
             excluded,
             codes,
+            time=self._time,
             left_out=self._left_out,
         )

@@ -1,6 +1,6 @@
 """What is wrong with a site's rows as a whole, though each cell can be read."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from decimal import Decimal
 
 import numpy as np
@@ -15,6 +15,7 @@ from causalrff.common.data.rows import CohortBuilder
 from causalrff.common.data.strays import Stray, looks_like_code, stray_values
 from causalrff.common.names import quoted
 from causalrff.common.records import Array
+from causalrff.common.study.cohort import CENSORED, COMPETING, EVENT
 
 # Fewer missing cells are ordinary at a small site where everybody had the event, or the treatment.
 _LEAST_BLANKS, _LEAST_BLANK_SHARE = 5, 0.05
@@ -23,19 +24,18 @@ _LEAST_BLANKS, _LEAST_BLANK_SHARE = 5, 0.05
 def site_faults(fields: Sequence[Field], site: CohortBuilder) -> Iterator[Fault]:
     """The faults in the rows that one `site` has gathered, which were read as `fields`."""
     cohort, by_role = site.cohort(), {field.role: field for field in fields}
-    outcome, lines = by_role[Role.OUTCOME], pl.Series(site.lines)
-    for stray in unsettled_strays(outcome, cohort.outcome):
-        # One far-off patient may be real, unless the value is a code by its very digits.
-        if stray.rows > 2 or looks_like_code(stray.value):
-            fault = Fault(outcome.subject, "what may be a code", stray_mend(outcome, stray))
-            cells = pl.Series(_as_written(outcome, cohort.outcome))
-            fault.add(cells == stray.value, lines, cells.cast(pl.String).str.strip_suffix(".0"))
-            yield fault
+    yield from _codes(by_role[Role.OUTCOME], cohort.outcome, site.lines)
+    columns = [cohort.treatment, cohort.outcome, *cohort.covariates.T]
+    if cohort.time is not None:
+        last = by_role.get(Role.TIME) or by_role[Role.END]
+        yield from _codes(last, cohort.time, site.lines)
+        yield from _untimed(last, cohort.outcome, site.untimed)
+        columns.append(cohort.time)
     for role, values in ((Role.TREATMENT, cohort.treatment), (Role.OUTCOME, cohort.outcome)):
         yield from _only_ticked(by_role[role], values, site.missing[role])
     # Distinct ids show that alike rows are different patients, and a cluster's rows count together.
     if not by_role.keys() & {Role.ID, Role.CLUSTER}:
-        yield from _copies([cohort.treatment, cohort.outcome, *cohort.covariates.T], site.lines)
+        yield from _copies(columns, site.lines)
 
 
 def unsettled_strays(field: Field, values: Array) -> list[Stray]:
@@ -54,10 +54,11 @@ def unsettled_strays(field: Field, values: Array) -> list[Stray]:
 def stray_mend(field: Field, stray: Stray) -> str:
     """What to do about `stray`, a value of `field`."""
     value = f"{stray.value:.10g}"
+    bounds = ", or give the column a min and max in the study file" * (field.role is not Role.TIME)
     return (
         f"{stray}. If it stands for unknown, write missing = [{value}] under "
-        f'{field.mapping_table}. If it is real, write values = {{ "{value}" = {value} }} there, '
-        "or give the column a min and max in the study file."
+        f'{field.mapping_table}. If it is real, write values = {{ "{value}" = {value} }} '
+        f"there{bounds}."
     )
 
 
@@ -65,7 +66,8 @@ def is_only_ticked(field: Field, values: Array, missing: int) -> bool:
     """Whether `field` has only its second label in `values`, beside `missing` unexplained cells."""
     explained = any(map(is_missing_word, field.mapping.codes))
     many = missing >= max(_LEAST_BLANKS, _LEAST_BLANK_SHARE * len(values))
-    ticked = len(field.labels) == 2 and many and (values == 1).any() and not (values == 0).any()
+    flag = len(field.labels) == 2 or field.is_status
+    ticked = flag and many and (values == 1).any() and not (values == 0).any()
     return bool(ticked and not explained)
 
 
@@ -83,6 +85,36 @@ def _as_written(field: Field, values: Array) -> Array:
     if (scale, offset) == (1, 0):
         return values
     return pl.Series((values - offset) / scale).round_sig_figs(10).to_numpy()
+
+
+def _codes(field: Field, values: Array, lines: Array) -> Iterator[Fault]:
+    for stray in unsettled_strays(field, values):
+        # One far-off patient may be real, unless the value is a code by its very digits. Many
+        # rightly share a far-off time, at which the study ended.
+        if looks_like_code(stray.value) or (stray.rows > 2 and field.role is not Role.TIME):
+            fault = Fault(field.subject, "what may be a code", stray_mend(field, stray))
+            cells = pl.Series(_as_written(field, values))
+            shown = cells.cast(pl.String).str.strip_suffix(".0")
+            fault.add(cells == stray.value, pl.Series(lines), shown)
+            yield fault
+
+
+def _untimed(field: Field, statuses: Array, untimed: Mapping[int, Array]) -> Iterator[Fault]:
+    """A date of death is blank for the living, without whom everybody would seem to have died."""
+    who = {CENSORED: "were censored", EVENT: "had the event", COMPETING: "had a competing event"}
+    for status, missing in untimed.items():
+        most = len(missing) >= _LEAST_BLANKS and len(missing) > (statuses == status).sum()
+        if most and not any(map(is_missing_word, field.mapping.codes)):
+            fault = Fault(
+                field.subject,
+                f"most patients who {who[status]} have no time of follow-up. There is none",
+                "Give it for every patient: up to the event, or else to when they were last known "
+                f'to be free of it. If it is truly unknown, write missing = [""] under '
+                f"{field.mapping_table}.",
+                lambda _: "none",
+            )
+            fault.add(pl.Series(missing > 0), pl.Series(missing), pl.Series(missing))
+            yield fault
 
 
 def _only_ticked(field: Field, values: Array, missing: Array) -> Iterator[Fault]:

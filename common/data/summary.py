@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
+from causalrff.common.data.dates import ORDER_WORDS
 from causalrff.common.data.fields import Field, Role, unused_tables
 from causalrff.common.data.labels import Labels
 from causalrff.common.data.reader import Reader
@@ -15,8 +16,8 @@ from causalrff.common.data.screening import (
 )
 from causalrff.common.names import counted, fold, listed, printable, quoted
 from causalrff.common.records import Array
-from causalrff.common.study.cohort import Cohort
-from causalrff.common.study.plan import Criterion
+from causalrff.common.study.cohort import CENSORED, COMPETING, EVENT, Cohort
+from causalrff.common.study.plan import Criterion, Outcome
 
 
 def summarise(reader: Reader, cohort: Cohort) -> str:
@@ -44,6 +45,11 @@ def summarise(reader: Reader, cohort: Cohort) -> str:
     for field, values in zip(analysed, columns, strict=True):
         source = f" (from {quoted(field.column)})" if field.mapping.column else ""
         lines.append(f"  {field.name:<{width}}  {_describe(field, values)}{source}")
+
+    if cohort.time is not None and not np.isnan(cohort.outcome).all():
+        lines += ["", *_follow_up(reader.study.outcome, cohort.outcome, cohort.time)]
+    for name, order in reader.date_orders().items():
+        lines.append(f"  Dates such as 01/02/03 in {quoted(name)} are read {ORDER_WORDS[order]}.")
 
     for field, values in zip(analysed[2:], columns[2:], strict=True):
         for stray in unsettled_strays(field, values):
@@ -102,6 +108,20 @@ def prediction_notes(
     return notes
 
 
+def _follow_up(outcome: Outcome, status: Array, time: Array) -> Iterator[str]:
+    status, time = status[~np.isnan(status)], time[~np.isnan(status)]
+    horizon, unit = outcome.horizon or np.inf, outcome.unit
+    yield f"Follow-up: median {np.median(time):g} {unit}, from {time.min():g} to {time.max():g}."
+    counts = {"had the event": ((status == EVENT) & (time <= horizon)).sum()}
+    if outcome.competing:
+        counts["had a competing event"] = ((status == COMPETING) & (time <= horizon)).sum()
+    counts["were censored earlier"] = ((status == CENSORED) & (time < horizon)).sum()
+    counts["were still followed"] = len(time) - sum(counts.values())
+    yield f"  By {horizon:g} {unit}: " + ", ".join(f"{n:,} {w}" for w, n in counts.items()) + "."
+    if time.max() < horizon:
+        yield f"  CHECK: nobody here was followed to the horizon. Are the times in {unit}?"
+
+
 def _ineligible(field: Field, criterion: Criterion, values: Array) -> int:
     if field.labels and criterion.levels:
         found = set(map(Labels(field.labels).find, criterion.levels))
@@ -119,8 +139,11 @@ def _describe(field: Field, values: Array) -> str:
     if not len(present):
         return "never recorded here"
     if field.labels:
-        counts = np.bincount(present.astype(int), minlength=len(field.labels))
-        tally = list(zip(field.labels, counts, strict=True))
+        labels = field.labels
+        if field.is_status and labels[COMPETING:]:
+            labels = (*labels[:COMPETING], " or ".join(labels[COMPETING:]))
+        counts = np.bincount(present.astype(int), minlength=len(labels))
+        tally = list(zip(labels, counts, strict=True))
         parts = [", ".join(f"{label}: {count:,}" for label, count in tally if count)]
         if absent := [label for label, count in tally if not count]:
             parts.append(f"never recorded here: {listed(absent)}")

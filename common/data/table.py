@@ -39,6 +39,8 @@ class Table:
     header_in_doubt: bool = False  # a row above it could be the header, and it a patient's row
     subheadings: tuple[int, ...] = ()  # the lines of a second header, or of a row of units
     has_formulas: bool = False  # so that a cell may be UNCALCULATED
+    # Of part of a table: the order of day and month that the whole showed, by the study's column.
+    date_orders: Mapping[str, str] = field(default_factory=dict)
     # By a column's name, what the source itself says that its codes stand for.
     value_labels: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
 

@@ -4,6 +4,9 @@ from dataclasses import dataclass
 
 from causalrff.common.records import Array
 
+# A survival outcome's status, in `Cohort.outcome`.
+CENSORED, EVENT, COMPETING = 0, 1, 2
+
 
 @dataclass(frozen=True, eq=False)
 class Cohort:
@@ -23,3 +26,7 @@ class Cohort:
     # (rows left out, bytes), uint8: each one's arm, or the number of arms if it has none; and then
     # a packed bit for each criterion, which is 1 if the row fails it.
     left_out: Array | None = None
+    # (rows,), float64: for a survival outcome, how long each row was followed, in the plan's unit.
+    # It may be 0 or pass the horizon. `outcome` is then the status at that time, and is NaN if
+    # either is missing. None for any other outcome.
+    time: Array | None = None

@@ -99,6 +99,7 @@ class Study(Table):
         yield from self._probability_faults()
         yield from self._eligibility_faults()
         yield from self._subgroup_faults()
+        yield from self._survival_faults()
         yield from self._estimator_faults()
         yield from self._privacy_faults()
 
@@ -107,6 +108,7 @@ class Study(Table):
             if twice := repeated(getattr(self, key)):
                 yield f"{key}: {listed(twice)} is there twice (letter case does not count)."
         uses = {"treatment.column": self.treatment.column, "outcome.column": self.outcome.column}
+        uses |= {f"outcome.{key}": name for key, name in self.outcome.time_columns.items()}
         uses |= {f"covariates.{printable(name)}": name for name in self.covariates}
         uses |= {"id": self.id} if self.id else {}
         uses |= {"cluster": self.cluster} if self.cluster else {}
@@ -154,6 +156,13 @@ class Study(Table):
                     f"subgroups: {quoted(name)} is continuous. "
                     "Name a categorical or binary covariate, such as a column of its bands."
                 )
+
+    def _survival_faults(self) -> Iterator[str]:
+        mend = "or use a binary outcome at a time to which every patient was followed."
+        if self.outcome.time_columns and self.confounding == "latent":
+            yield f'confounding: "latent" cannot take a survival outcome. Write "measured", {mend}'
+        if self.outcome.time_columns and self.privacy:
+            yield f"privacy: [privacy] cannot take a survival outcome. Remove it, {mend}"
 
     def _estimator_faults(self) -> Iterator[str]:
         confounders = [name for name, c in self.covariates.items() if c.role == "confounder"]

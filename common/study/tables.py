@@ -37,6 +37,7 @@ def check_name(name: str) -> str:
 
 Name = Annotated[str, AfterValidator(check_name)]
 Label = Annotated[Name, BeforeValidator(_as_text)]
+SortedLabels = Annotated[tuple[Label, ...], AfterValidator(lambda labels: tuple(sorted(labels)))]
 Code = Annotated[str, BeforeValidator(_as_text)]  # a site's own label, which may be blank
 Bound = Annotated[Number, Field(ge=-limits.MAX_MAGNITUDE, le=limits.MAX_MAGNITUDE)]
 Probability = Annotated[Number, Field(gt=0, lt=1)]
@@ -44,6 +45,9 @@ SiteProbabilities = Annotated[
     dict[Label, Probability], Field(min_length=1, max_length=limits.MAX_SITES)
 ]
 KernelName = Literal["gaussian", "matern32", "matern52", "laplacian"]
+TimeUnit = Literal["hours", "days", "weeks", "months", "years"]
+# A year is the Julian one, as is usual in survival analysis, and a month is a twelfth of it.
+DAYS_IN = {"hours": 1 / 24, "days": 1.0, "weeks": 7.0, "months": 365.25 / 12, "years": 365.25}
 
 
 class Table(Settings):
@@ -103,12 +107,34 @@ class Treatment(Table):
 
 
 class Outcome(Table):
+    """What happens to a patient: a number, an event, or the time to one."""
+
     column: Name
-    type: Literal["continuous", "binary"]
+    type: Literal["continuous", "binary", "survival"]
     event: Label = "1"
     no_event: Label = "0"
     min: Bound | None = None
     max: Bound | None = None
+    time: Name | None = None
+    start: Name | None = None
+    end: Name | None = None
+    censored: Label = "0"
+    competing: SortedLabels = Field(default=(), max_length=limits.MAX_LEVELS)
+    horizon: Number | None = Field(default=None, gt=0, le=limits.MAX_MAGNITUDE)
+    unit: TimeUnit = "days"
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """The labels of its column, starting with that for no event; or none, if it is a number."""
+        if self.type == "survival":
+            return self.censored, self.event, *self.competing
+        return (self.no_event, self.event) if self.type == "binary" else ()
+
+    @property
+    def time_columns(self) -> dict[str, str]:
+        """The columns that give a patient's follow-up, by their keys: time, or start and end."""
+        columns = {"time": self.time, "start": self.start, "end": self.end}
+        return {key: column for key, column in columns.items() if column}
 
     @property
     def kind(self) -> OutcomeType:
@@ -117,10 +143,30 @@ class Outcome(Table):
 
     def _faults(self) -> Iterator[str]:
         yield from _bound_faults(self.min, self.max, self.type)
+        if self.type == "survival":
+            yield from self._survival_faults()
+            return
+        keys = ("time", "start", "end", "censored", "competing", "horizon", "unit")
+        for key in keys:
+            if getattr(self, key) != Outcome.model_fields[key].default:
+                yield f'{key} is for type = "survival". Remove it, or change the type.'
         if self.type == "continuous" and (self.event, self.no_event) != ("1", "0"):
             yield 'event and no_event are for type = "binary". Remove them, or change the type.'
         elif repeated([self.event, self.no_event]):
             yield f"event and no_event are both {quoted(self.event)}. Give each its own label."
+
+    def _survival_faults(self) -> Iterator[str]:
+        if list(self.time_columns) not in (["time"], ["start", "end"]):
+            yield "give either time (a column of numbers), or start and end (two columns of dates)."
+        if self.horizon is None:
+            yield "horizon is required: the time by which to compare risks, such as horizon = 365."
+        if self.no_event != "0":
+            yield 'no_event is for type = "binary". Here, write censored instead.'
+        if twice := repeated(self.labels):
+            yield (
+                f"{listed(twice)} is there twice among event (by default 1), censored (by default "
+                "0) and competing. Give each its own label."
+            )
 
 
 class Covariate(Table):
@@ -147,9 +193,7 @@ class Covariate(Table):
 class Criterion(Table):
     min: Bound | None = None
     max: Bound | None = None
-    levels: Annotated[tuple[Label, ...], AfterValidator(lambda v: tuple(sorted(v)))] = Field(
-        default=(), max_length=limits.MAX_SITES
-    )
+    levels: SortedLabels = Field(default=(), max_length=limits.MAX_SITES)
 
     def _faults(self) -> Iterator[str]:
         yield from _level_faults(self.levels)

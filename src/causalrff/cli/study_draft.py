@@ -14,6 +14,13 @@ def draft(
     data: Annotated[Path, typer.Argument(metavar="DATA", help="A sample of one site's export.")],
     treatment: Annotated[str, typer.Option(metavar="COL", help="The treatment's column.")],
     outcome: Annotated[str, typer.Option(metavar="COL", help="The outcome's column.")],
+    time: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="COL",
+            help="The time to the outcome or to censoring. For dates, give it twice: start, end.",
+        ),
+    ] = None,
     out: Annotated[
         Path | None, typer.Option(metavar="FILE", help="A new file to write, instead of printing.")
     ] = None,
@@ -25,7 +32,7 @@ def draft(
     if out and out.exists():
         raise InputError(f"{out} exists, and would be lost. Remove it, or choose another name.")
     # TOML is UTF-8, whatever the terminal that it is redirected from.
-    text = draft_study(data, treatment, outcome).encode()
+    text = draft_study(data, treatment, outcome, time or ()).encode()
     if out is None:
         sys.stdout.buffer.write(text)
         return
