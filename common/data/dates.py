@@ -24,11 +24,11 @@ _SERIALS = 30_000, (date(_LAST_YEAR, 12, 31) - date(1899, 12, 30)).days
 _LEAST_TELLING_SHARE = 0.1
 _LEAST_SWAPPED = 10  # that so many days all fall by the 12th is a chance of 1 in 10,000
 
-_PLAIN_FORMATS = ("%Y %m %d", "%d %B %Y", "%B %d %Y", "%Y %B %d", "%d %B %y", "%B %d %y")
+_PLAIN_FORMATS = ("%Y-%m-%d", "%d-%B-%Y", "%B-%d-%Y", "%Y-%B-%d", "%d-%B-%y", "%B-%d-%y")
 _ORDERED_FORMATS = {
-    "dmy": ("%d %m %Y", "%d %m %y"),
-    "mdy": ("%m %d %Y", "%m %d %y"),
-    "ymd": ("%y %m %d",),
+    "dmy": ("%d-%m-%Y", "%d-%m-%y"),
+    "mdy": ("%m-%d-%Y", "%m-%d-%y"),
+    "ymd": ("%y-%m-%d",),
 }
 _CLOCK_FORMATS = ("%H:%M:%S%.f", "%H:%M", "%I:%M:%S%.f%p", "%I:%M%p")
 _PARTS = (
@@ -161,15 +161,16 @@ def _parsed(cells: pl.DataFrame) -> pl.DataFrame:
 
 
 def _words(day: pl.Expr) -> pl.Expr:
-    """The year, month and day with a space between, from 20240131, 31JAN2024 or "Jan 31st, 24"."""
+    """The year, month and day with hyphens between, from 20240131, 31JAN2024 or "Jan 31st, 24"."""
     return (
         day.str.replace(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*", "")
         .str.replace(r"^(\d{4})(\d\d)(\d\d)$", "$1 $2 $3")
         .str.replace(r"(\d)(st|nd|rd|th)\b( of)?", "$1")
         .str.replace(r"[a-z]+", " $0 ")
         .str.replace(" sept ", " sep ")
-        .str.replace_all(r"[-./, 年月日]+", " ")
-        .str.strip_chars()
+        # Not spaces, which a format lets match nothing: "March 2020" would be the 20th, in '20.
+        .str.replace_all(r"[-./, 年月日]+", "-")
+        .str.strip_chars("-")
     )
 
 

@@ -172,22 +172,11 @@ def test_dates_that_a_spreadsheet_half_converted_are_refused(tmp_path):
     assert "turned round" in refusal(tmp_path, text(came=came, left=["2024-01-01"] * 40), **DATED)
 
 
-@pytest.mark.parametrize(
-    "cell",
-    [
-        "31/02/2020",
-        "2020-03",
-        "March 2020",
-        "2020",
-        "21915",
-        "9999-12-31",
-        "1900-01-01",
-        "2020-03-01 25:00",
-        "3 mars 2020",
-        "2020-03-01 or later",
-        "2020301",
-    ],
-)
+NOT_DATES = "31/02/2020|2020-03|March 2020|2020|21915|9999-12-31|1900-01-01|2020-03-01 25:00|"
+NOT_DATES += "3 mars 2020|2020-03-01 or later|2020301"
+
+
+@pytest.mark.parametrize("cell", NOT_DATES.split("|"))
 def test_what_is_not_a_date_is_named(tmp_path, cell):
     message = refusal(tmp_path, text(came=["2020-01-01"] * 2, left=["2020-01-02", cell]), **DATED)
     assert all(s in message for s in ('"left": not a date', f'line 3: "{cell}"', "missing ="))
@@ -261,7 +250,7 @@ def test_patients_who_differ_only_in_their_time_are_no_copies(tmp_path):
     ],
 )
 def test_a_draft_with_a_time(tmp_path, statuses, labels):
-    path = write(tmp_path, text(statuses * 40, fu_weeks=DAYS))
+    path = write(tmp_path, text(statuses * 40, fu_weeks=DAYS, weight=[70.5, 80.5] * 20))
     plan = read_study(write(tmp_path, draft_study(path, "drug", "status", ["fu_weeks"]), "a.toml"))
     assert (plan.outcome.labels, plan.outcome.unit) == (labels, "weeks")
     assert 0.25 <= np.mean(read_cohort(path, plan).time >= plan.outcome.horizon) <= 0.3
@@ -275,7 +264,8 @@ def test_a_draft_from_dates_and_its_check(tmp_path, capsys):
     with pytest.raises(InputError, match="--time START --time END"):
         draft_study(path, "drug", "status", ["came"])
     words = ["--treatment", "drug", "--outcome", "status", "--time", "came", "--time", "left"]
-    assert command("study", "draft", path, *words, "--out", plan := tmp_path / "a.toml") == 0
+    plan = tmp_path / "a.toml"
+    assert command("study", "draft", path, *words, "--out", plan) == 0
     plan.write_text(plan.read_text() + 'age = { type = "continuous" }\n')
     assert command("site", "check", plan, path) == 0
     screen = " ".join(capsys.readouterr().out.split())
