@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 
 from causalrff.common.data import Source
+from causalrff.common.data.columns import locate
 from causalrff.common.data.decoders import LabelDecoder, NumberDecoder
 from causalrff.common.data.faults import Fault
 from causalrff.common.data.fields import (
@@ -28,7 +29,7 @@ from causalrff.common.data.opening import open_table
 from causalrff.common.data.rows import KEPT, CohortBuilder, Rows, append_rows
 from causalrff.common.data.screening import site_faults
 from causalrff.common.data.table import LINE, UNCALCULATED
-from causalrff.common.names import did_you_mean, fold, listed, quoted, tidy
+from causalrff.common.names import quoted
 from causalrff.common.records import Array
 from causalrff.common.study.cohort import COMPETING, Cohort
 from causalrff.common.study.plan import Study
@@ -59,8 +60,7 @@ class Reader:
             self.fields.append(Field(self.mapping.distinct_by, Role.ID))
         recorded = [field for field in self.fields if field.mapping.recorded]
         self.table = open_table(source, [f.column for f in recorded], self.mapping, name)
-        self._header_faults: dict[str, str] = {}
-        self.positions = self._locate(recorded)
+        self.positions, self._header_faults = locate(self.table, recorded)
         self._decoders = [
             NumberDecoder(field, clip=bool(study.privacy))
             if field.is_number
@@ -131,7 +131,7 @@ class Reader:
                     yield from starmap(self._decode, waiting)
                     waiting.clear()
         yield from starmap(self._decode, waiting)
-        self.table.raise_faults(self._stopping(self._cell_faults()), self._header_faults.values())
+        self.table.raise_faults(self._stopping(self._cell_faults()), self._header_faults)
 
     def clipped(self) -> dict[str, int]:
         """After reading: how many of each column's values [privacy] moved to a bound."""
@@ -155,25 +155,6 @@ class Reader:
     def _stopping(self, faults: Iterable[Fault]) -> Iterable[Fault]:
         """Those of `faults` that stop the read."""
         return faults
-
-    def _locate(self, fields: list[Field]) -> dict[str, int]:
-        """The position of each of the study's columns that the header has exactly once."""
-        table, wanted = self.table, {fold(field.column): field.column for field in fields}
-        spare = [tidy(name) for name in table.header if fold(name) not in wanted]
-        if len(spare) == len(table.header) and len(wanted) > 1:
-            raise table.error(
-                f"has none of the study's columns ({listed(wanted.values())}). "
-                f"What looks most like its header has {listed(table.header)}. Add a header, or "
-                f'map each column: under {fields[0].mapping_table}, column = "its name".'
-            )
-        positions = {}
-        for field in fields:
-            found = table.positions(field.column)
-            if len(found) == 1:
-                positions[field.name] = found[0]
-            else:
-                self._header_faults[fold(field.name)] = _header_fault(field, found, spare)
-        return positions
 
     def _value_labels(self, field: Field) -> Mapping[str, str]:
         at = self.positions.get(field.name)
@@ -256,17 +237,3 @@ def _eligible(criterion: Field, values: Array) -> Array:
     low = -np.inf if criterion.low is None else criterion.low
     high = np.inf if criterion.high is None else criterion.high
     return (low <= values) & (values <= high)
-
-
-def _header_fault(field: Field, found: list[int], spare: list[str]) -> str:
-    if found:
-        places = " and ".join(str(position + 1) for position in found[:5])
-        return f"{field.subject} is duplicated in the header, as columns {places}. Keep one."
-    absent = ", or recorded = false if this site has none" * (field.role is Role.COVARIATE)
-    hint = did_you_mean(field.column, spare, 0.5)
-    if not hint and any(spare):
-        hint = f" The file's other columns are {listed(filter(None, spare), most=6)}."
-    return (
-        f"{field.subject} is missing.{hint}\n      Rename it, "
-        f'or under {field.mapping_table} write column = "its name here"{absent}.'
-    )

@@ -108,7 +108,7 @@ def test_a_databases_dates_and_intervals(tmp_path, postgres):
 
 
 @pytest.mark.parametrize("library", [pd, pl])
-def test_a_data_frames_dates_and_durations(library):
+def test_a_data_frames_dates_and_durations(tmp_path, library):
     ends = [end.replace(tzinfo=UTC) for end in ENDS]
     durations = [timedelta(days) for days in DAYS]
     header, *body = rows(came=STARTS, left=[*ends[:-1], None], days=[*durations[:-1], None])
@@ -116,6 +116,8 @@ def test_a_data_frames_dates_and_durations(library):
     for plan in (TIMED, DATED):
         cohort = Sources.of_sites({"north": table}).cohorts(study(**plan))["north"]
         assert cohort.time[~np.isnan(cohort.outcome)].tolist() == DAYS[:-1]
+        path, _ = Sources.of_sites({"north": table}).files(tmp_path, study(**plan))["north"]
+        np.testing.assert_array_equal(read_cohort(path, study(**plan)).time, cohort.time)
     assert read_covariates(table[["age"]], study(**DATED)).shape == (40, 1)
 
 
