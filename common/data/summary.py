@@ -1,6 +1,6 @@
 """What was read from a site's table, for its steward's own screen."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 import numpy as np
 

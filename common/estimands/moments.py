@@ -36,6 +36,11 @@ class ScoreMoments(Record):
         square = triangle(self.sums[..., :, None] * self.sums[..., None, :])
         return ScoreMoments(self.sums, (self.products - square / units) * units / (units - 1))
 
+    def last(self, arms: int) -> "ScoreMoments":
+        """Those of so many last `arms` alone, for no leading axes."""
+        at = np.arange(len(self.sums)).reshape(2, -1)[:, -arms:].ravel()
+        return ScoreMoments(self.sums[at], triangle(symmetric(self.products)[np.ix_(at, at)]))
+
     def differences(self) -> "ScoreMoments":
         """With the first arm's value taken off every arm's. Effects are kept, and means are not."""
         arms = self.sums.shape[-1] // 2

@@ -77,11 +77,13 @@ class PartKernel:
         variances: Those of the three.
         learned: The prior standard deviation of the Fourier features at each learned frequency.
         information: What all the study's rows know of a feature with a variance of one.
+        least_relevance: For an input's slope.
     """
 
     variances: Array
     learned: Array
     information: float
+    least_relevance: float = 0.0
 
 
 def principal_features(
@@ -115,7 +117,8 @@ def principal_features(
     for index, part in enumerate(parts):
         constant, slope, smooth = np.sqrt(part.variances)
         each = np.append(np.full(count, smooth / np.sqrt(count)), part.learned)
-        scale = np.concatenate([slope * relevance[standardiser.owner], each, each]) * tie_break
+        slopes = slope * np.maximum(relevance, part.least_relevance)[standardiser.owner]
+        scale = np.concatenate([slopes, each, each]) * tie_break
         variances, axes = _principal_axes(raw_covariance * np.outer(scale, scale), cosine)
         kept = min(most, int(np.sum(variances * part.information > _LEAST_INFORMATION)))
         rotation = scale[:, None] * axes[:, :kept]

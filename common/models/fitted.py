@@ -1,6 +1,6 @@
 """A fitted outcome model, as it is stored: a design, and draws of its weights for each site."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -26,6 +26,7 @@ class SiteWeights(Record):
     cuts: Array  # (cuts, 3): where the site moved a knot, for `Inputs.with_cuts`
     draws: Array  # (1 + draws, columns): the posterior mean, and then draws about it
     left_out: Array  # (arms,): each part's prior variance in the directions that have no feature
+    competing: "SiteWeights | None" = None  # what a site keeps of a competing event's model
 
     @classmethod
     def of(
@@ -83,16 +84,26 @@ class PosteriorModel(Record):
 
     def predict(self, study: Study, covariates: Array, site: int) -> Prediction:
         """For patients of the `study` with these `covariates`, at the `site` in this place."""
-        own, kind = self.weights[self.source[site]], study.outcome.kind
-        design, link = (
-            replace(self.design, terms=own.terms, inputs=self.design.inputs.with_cuts(own.cuts)),
-            likelihood(kind.likelihood, float(self.centre), float(self.sd)),
+        link = likelihood(study.outcome.kind.likelihood, float(self.centre), float(self.sd))
+        return self.predict_through(link.mean, study, covariates, site)
+
+    def predictions(self, covariates: Array, site: int) -> Array:
+        """(rows, 1 + draws, arms), before any link, for these `covariates` at this `site`."""
+        own = self.weights[self.source[site]]
+        design = replace(
+            self.design, terms=own.terms, inputs=self.design.inputs.with_cuts(own.cuts)
         )
-        predictions = design.predictions(design.columns(covariates, self.as_if_known), own.draws)
-        outcomes = link.mean(predictions)
+        return design.predictions(design.columns(covariates, self.as_if_known), own.draws)
+
+    def predict_through(
+        self, mean: Callable[[Array], Array], study: Study, covariates: Array, site: int
+    ) -> Prediction:
+        """`predict` for a `study`'s `covariates` and `site`, if `predictions` give this `mean`."""
+        predictions, kind = self.predictions(covariates, site), study.outcome.kind
+        outcomes = mean(predictions)
         effects = outcomes[:, :, 1] - outcomes[:, :, 0]
-        step = np.sqrt(own.left_out[1]) / 2
-        unseen = link.mean(predictions[:, 0, 1] + step) - link.mean(predictions[:, 0, 1] - step)
+        step = np.sqrt(self.weights[self.source[site]].left_out[1]) / 2
+        unseen = (mean(predictions[:, :1] + step) - mean(predictions[:, :1] - step))[:, 0, 1]
         variance = (
             np.mean((effects[:, 1:] - effects[:, :1]) ** 2, axis=1) * self.design_effect + unseen**2
         )

@@ -12,6 +12,7 @@ from causalrff.common.study.outcomes import LikelihoodName
 # A row's logit follows a Newton step by at most this much. Beyond it the quadratic is no guide,
 # and a row that overshoots has no curvature left to bring it back.
 _LARGEST_STEP = 2.5
+_LARGEST_RISE = 1.5  # in a log hazard, since a step down from an overshoot is never more than 1
 _LARGEST_LOGIT = 14.0  # one in a million
 
 
@@ -120,9 +121,59 @@ class BernoulliLikelihood:
         return np.asarray(np.clip(logits, -_LARGEST_LOGIT, _LARGEST_LOGIT))
 
 
-Likelihood = GaussianLikelihood | BernoulliLikelihood
+@dataclass(frozen=True)
+class PoissonLikelihood:
+    """The target is a count with the mean `centre`·exp(prediction / √`centre`).
+
+    For a hazard, a row's target is its events over its exposure, and `Exposure` weights its loss.
+    """
+
+    centre: float
+    is_quadratic: ClassVar[bool] = False
+
+    @property
+    def sd(self) -> float:
+        return math.sqrt(self.centre)
+
+    def standardise(self, targets: Array) -> Array:
+        """`targets` on the scale that the predictions have near zero."""
+        return (targets - self.centre) / self.sd
+
+    def relative(self, predictions: Array) -> Array:
+        """The relative hazards at these `predictions`."""
+        return np.asarray(np.exp(np.clip(predictions / self.sd, -_LARGEST_LOGIT, _LARGEST_LOGIT)))
+
+    def mean(self, predictions: Array) -> Array:
+        """The risks at these `predictions`, roughly, for one that is the `centre` at zero."""
+        return np.asarray(-np.expm1(math.log1p(-self.centre) * self.relative(predictions)))
+
+    def reached(self, path: Array) -> Array:
+        """The relative hazards at the end of a (rows, steps) `path` of predictions."""
+        found = np.zeros(len(path))
+        for predictions in path.T:
+            found += np.clip(predictions / self.sd - found, -_LARGEST_STEP, _LARGEST_RISE)
+        return self.relative(self.sd * found)
+
+    def linearise(self, path: Array, targets: Array) -> Linearised:
+        """The loss of the `targets`, about the end of a (rows, steps) `path` of predictions."""
+        relative = self.reached(path)
+        step = targets / (self.centre * relative) - 1
+        return Linearised(relative, self.sd * (np.log(relative) + step))
+
+    def unsettled(self, path: Array) -> Array:
+        """As for `BernoulliLikelihood`, of a `path`. Few rows can expect more than one event."""
+        if not path.shape[1]:
+            return np.ones(len(path))
+        step = np.log(self.relative(path[:, -1]) / self.reached(path[:, :-1]))
+        expected = np.minimum(self.centre * self.reached(path), 1)
+        return np.asarray(expected * np.minimum(step**4, _LARGEST_STEP**4) / 4)
+
+
+Likelihood = GaussianLikelihood | BernoulliLikelihood | PoissonLikelihood
 
 
 def likelihood(name: LikelihoodName, centre: float, sd: float) -> Likelihood:
     """The likelihood of this `name`, for a target with the mean `centre` and this `sd`."""
-    return GaussianLikelihood(centre, sd) if name == "gaussian" else BernoulliLikelihood(centre)
+    if name == "gaussian":
+        return GaussianLikelihood(centre, sd)
+    return BernoulliLikelihood(centre) if name == "bernoulli" else PoissonLikelihood(centre)

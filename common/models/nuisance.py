@@ -6,11 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from causalrff.common.records import Array
-from causalrff.common.study.cohort import Cohort
+from causalrff.common.study.cohort import CENSORED, COMPETING, EVENT, Cohort
 from causalrff.common.study.outcomes import LikelihoodName
 from causalrff.common.study.plan import Study
 
 OUTCOME, PROPENSITY, RECORDED = "outcome", "propensity", "recorded"
+COMPETING_EVENT, CENSORING = "competing", "censoring"
 
 
 @dataclass(frozen=True)
@@ -22,12 +23,14 @@ class NuisanceModel:
         target: Gives a cohort's (rows,) targets, with NaN for a row that it does not learn from.
         likelihood: That of the target.
         parts: 1 if it depends on covariates alone, or else a baseline and each other arm's effect.
+        cause: For a hazard, how the patients that it counts leave follow-up.
     """
 
     name: str
     target: Callable[[Cohort], Array]
     likelihood: LikelihoodName
     parts: int
+    cause: int | None = None
 
 
 def nuisance_models(study: Study, outcomes_missing: bool) -> list[NuisanceModel]:
@@ -42,7 +45,17 @@ def nuisance_models(study: Study, outcomes_missing: bool) -> list[NuisanceModel]
     def recorded(cohort: Cohort) -> Array:
         return np.asarray(~np.isnan(cohort.outcome), float)
 
-    models = [NuisanceModel(OUTCOME, lambda c: c.outcome, study.outcome.kind.likelihood, arms)]
+    def hazard(name: str, cause: int) -> NuisanceModel:
+        def left(cohort: Cohort) -> Array:
+            return np.where(np.isnan(cohort.outcome), np.nan, cohort.follow_up[1] == cause)
+
+        return NuisanceModel(name, left, "poisson", arms, cause)
+
+    kind = study.outcome.kind
+    models = [NuisanceModel(OUTCOME, lambda c: c.outcome, kind.likelihood, arms)]
+    if kind.is_timed:
+        competing = [hazard(COMPETING_EVENT, COMPETING)] * bool(study.outcome.competing)
+        models = [hazard(OUTCOME, EVENT), *competing, hazard(CENSORING, CENSORED)]
     if study.treatment.probability is None:
         models.append(NuisanceModel(PROPENSITY, treatment, "bernoulli", 1))
     if outcomes_missing:

@@ -24,6 +24,10 @@ from causalrff.common.queries.scoring.omission import OMISSION
 from causalrff.common.queries.scoring.profile import PROFILE, profile_shapes
 from causalrff.common.queries.scoring.score import SCORE, SITE_SCORE, site_score_shapes
 from causalrff.common.queries.signature import MOST_SIGNATURE, ROWS_PER_DIRECTION, SIGNATURE
+from causalrff.common.queries.survival.curves import CURVES, FOLLOW_UP, follow_up_shapes
+from causalrff.common.queries.survival.intervals import MERGE
+from causalrff.common.queries.survival.levels import LEVELS
+from causalrff.common.queries.survival.life_table import LIFE_TABLE, TIMES
 from causalrff.common.queries.tally import TALLY
 from causalrff.common.queries.tune import TUNE
 from causalrff.common.study.plan import Study
@@ -31,19 +35,13 @@ from causalrff.common.study.plan import Study
 
 def queries_for(study: Study) -> dict[str, AnyQuery]:
     """Those that the `study` allows, by name, in the order of their first use."""
-    allowed: list[AnyQuery] = [
-        FEASIBILITY,
-        CENSUS,
-        TALLY,
-        RANKS,
-        CELLS,
-        VOTE,
-        DESCRIBE,
-        TUNE,
-        PURSUE,
-    ]
-    allowed += [SIGNATURE, FIT, NOMINATE, KEEP, PROFILE]
+    timed = study.outcome.kind.is_timed
+    allowed: list[AnyQuery] = [FEASIBILITY, CENSUS, TALLY]
+    allowed += [TIMES, LIFE_TABLE, MERGE] if timed else []
+    allowed += [RANKS, CELLS, VOTE, DESCRIBE, TUNE, PURSUE, SIGNATURE, FIT, NOMINATE, KEEP]
+    allowed += [LEVELS, PROFILE] if timed else [PROFILE]
     allowed += [OMISSION] * (study.treatment.probability is None) + [SCORE, SITE_SCORE]
+    allowed += [CURVES, FOLLOW_UP] * timed
     if study.confounding == "latent":
         allowed += [PROXIES, PROXY_ERROR, LATENT_STEP, LATENT_SLOPES, LATENT_BIAS, LATENT_OWN_BIAS]
     return {query.name: query for query in (releases_for(study) if study.privacy else allowed)}
@@ -54,7 +52,12 @@ def own_figures(study: Study, rows: int) -> int:
 
     Nominations are not counted, since they carry no sum. The study has no [privacy].
     """
-    replies = CENSUS.reply_shapes(study, Unasked()), profile_shapes(study), site_score_shapes(study)
+    replies = [
+        CENSUS.reply_shapes(study, Unasked()),
+        profile_shapes(study),
+        site_score_shapes(study),
+    ]
+    replies += [follow_up_shapes(study)] * study.outcome.kind.is_timed
     short = min(rows // ROWS_PER_DIRECTION, MOST_SIGNATURE)
     directions = short * len(nuisance_models(study, outcomes_missing=True))
     if rows < LEAST_ROWS_TO_LEND_ALONE:

@@ -19,6 +19,7 @@ from causalrff.common.queries.base import Checked, SummedQuery, Witness
 from causalrff.common.queries.lending import budgets, lent_targets, models_of, prepared, reserves
 from causalrff.common.queries.ranks import Layout
 from causalrff.common.queries.rows import LENDING_CHUNKS, Rows
+from causalrff.common.queries.votes import Votes
 from causalrff.common.records import Array, Record, Shapes, expect, expect_whole
 from causalrff.common.study.plan import Study
 
@@ -310,11 +311,6 @@ def _flag_remainders(found: Array, sizes: Array, layout: Layout) -> None:
         found[own] |= np.any(small & (rest < min_cell))
 
 
-@dataclass(frozen=True, eq=False)
-class Votes(Record):
-    against: Array  # (judged cells,): 0, or a random number, which hides how many sites voted
-
-
 class VoteQuery(SummedQuery[CellClaim, Votes]):
     name = "vote"
     sends = (
@@ -333,10 +329,7 @@ class VoteQuery(SummedQuery[CellClaim, Votes]):
         return {"against": (request.request.shape(study)[1],)}
 
     def compute(self, rows: Rows, request: CellClaim) -> Votes:
-        against = request.objections(rows)
-        random = rows.random("vote", int.from_bytes(request.request.digest))
-        numbers = random.integers(-(2**63), 2**63, len(against))
-        return Votes(np.where(against, numbers, 0))
+        return Votes.cast(rows, request.request.digest, request.objections(rows))
 
 
 VOTE = VoteQuery()

@@ -10,7 +10,7 @@ from causalrff.common.models.likelihoods import Likelihood, likelihood
 from causalrff.common.models.nuisance import OUTCOME, PROPENSITY, RECORDED, NuisanceModel
 from causalrff.common.queries.base import Checked, SummedQuery, Witness
 from causalrff.common.queries.cells import Clearance
-from causalrff.common.queries.lending import budgets, prepared
+from causalrff.common.queries.lending import budgets, exposure_of, prepared
 from causalrff.common.queries.ranks import Layout
 from causalrff.common.queries.rows import LENDING_CHUNKS, Rows
 from causalrff.common.records import (
@@ -124,6 +124,8 @@ class Basis(Checked):
     def likelihood(self, model: NuisanceModel) -> Likelihood:
         """That of a `model`, centred on the study's mean target."""
         roster, scale = self.layout.roster, self.layout.outcome_scale
+        if model.cause is not None:
+            return likelihood(model.likelihood, self.layout.timed.share(model.cause), 1.0)
         if scale and model.name == OUTCOME:
             return likelihood(model.likelihood, float(scale.mean), float(scale.sd))
         means = {OUTCOME: self.event_rate, PROPENSITY: roster.arm_shares[-1]}
@@ -132,6 +134,11 @@ class Basis(Checked):
             0.5 / roster.rows.sum(),
         )
         return likelihood(model.likelihood, float(np.clip(mean, least, 1 - least)), 1.0)
+
+    def standardised(self, rows: Rows, model: NuisanceModel, targets: Array) -> Array:
+        """A `model`'s `targets` for a site's `rows`, on the scale of its predictions near zero."""
+        exposure = exposure_of(rows, self.layout, model)
+        return (exposure or self.likelihood(model)).standardise(targets)
 
     def check(self, site: Witness) -> None:
         expect_shape("products", self.moments.products, triangle_size(1 + len(self.shared.columns)))

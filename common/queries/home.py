@@ -150,6 +150,10 @@ class HomeModel:
             self.design.columns(covariates, as_if_known), self.posterior.mean
         )
 
+    def fitted(self, index: int) -> Array:
+        """(rows,): the predictions for chunk `index` in its own arms, from all the rows."""
+        return self._model.predictions(self.design, self.posterior.mean, index)
+
     def held_out(self, index: int) -> tuple[Array, ...]:
         """(rows, arms) three times for chunk `index`, in predictions that `likelihood` makes means.
 

@@ -1,7 +1,9 @@
 """Keep: a site stores its own outcome model. Nothing leaves."""
 
+from dataclasses import replace
+
 from causalrff.common.models.fitted import SiteWeights
-from causalrff.common.models.nuisance import OUTCOME
+from causalrff.common.models.nuisance import COMPETING_EVENT, OUTCOME
 from causalrff.common.queries.base import OwnQuery, Unasked
 from causalrff.common.queries.home import FinalFit
 from causalrff.common.queries.rows import Rows
@@ -24,7 +26,9 @@ class KeepQuery(OwnQuery[FinalFit, Unasked]):
 
     def weights(self, rows: Rows, request: FinalFit) -> SiteWeights:
         """What the site with these `rows` keeps, for the fit in the `request`."""
-        return request.at_home(rows)[OUTCOME].weights()
+        models = request.at_home(rows)
+        competing = models[COMPETING_EVENT].weights() if COMPETING_EVENT in models else None
+        return replace(models[OUTCOME].weights(), competing=competing)
 
 
 KEEP = KeepQuery()

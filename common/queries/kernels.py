@@ -22,6 +22,9 @@ MOST_DIRECTIONS = 8
 # Along a learned direction, in radians per standard deviation: a half, one and one and a half waves
 # over the middle 95% of the patients.
 _LEARNED_FREQUENCIES = np.array([0.75, 1.5, 2.25])
+# Events say so much less of an effect than of a baseline that the baseline sets the relevances. An
+# input that it does without keeps the untuned one, in case it modifies the effect on a hazard.
+_LEAST_HAZARD_RELEVANCE = 1.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,6 +104,7 @@ def _features(
             parameters[4:7] if part else parameters[1:4],
             np.repeat(kernels.amplitudes[part, learned], len(_LEARNED_FREQUENCIES)),
             information[part],
+            _LEAST_HAZARD_RELEVANCE if part and basis.layout.intervals else 0.0,
         )
         for part in range(parts)
     ]

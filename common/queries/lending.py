@@ -7,6 +7,8 @@ import numpy as np
 
 from causalrff.common.models.clusters import row_worth
 from causalrff.common.models.nuisance import (
+    CENSORING,
+    COMPETING_EVENT,
     OUTCOME,
     PROPENSITY,
     RECORDED,
@@ -18,6 +20,7 @@ from causalrff.common.privacy.masks import Members
 from causalrff.common.queries.census import Roster
 from causalrff.common.queries.ranks import Layout
 from causalrff.common.queries.rows import Rows
+from causalrff.common.queries.survival.exposure import Exposure, shared_out
 from causalrff.common.records import Array
 from causalrff.common.study.limits import MAX_SITES
 
@@ -74,11 +77,9 @@ def models_of(rows: Rows, layout: Layout) -> list[NuisanceModel]:
 @lru_cache(maxsize=_REMEMBERED)
 def learning_rows(roster: Roster, members: Members, model: str) -> Array:
     """(members,): how many rows each of the `roster`'s `members` lends to a `model`, at least."""
-    by_model = {
-        OUTCOME: roster.recorded.sum(axis=1),
-        PROPENSITY: roster.rows * roster.has_every_arm,
-    }
-    counts = by_model.get(model, roster.rows) * ~roster.silent(members, roster.min_cell)
+    by_model = {RECORDED: roster.rows, PROPENSITY: roster.rows * roster.has_every_arm}
+    counts = by_model.get(model, roster.recorded.sum(axis=1))
+    counts = counts * ~roster.silent(members, roster.min_cell)
     return np.asarray(counts[list(members)])
 
 
@@ -100,6 +101,11 @@ def reserves(roster: Roster, members: Members) -> Array:
     least = np.minimum(*(budgets(roster, members, model) for model in (OUTCOME, PROPENSITY)))
     reserve = np.minimum((least - _FEATURES_FIRST) // 2, _MOST_RESERVE)
     return np.where(reserve < _LEAST_RESERVE, 0, reserve) * may_lend(roster, members)
+
+
+def exposure_of(rows: Rows, layout: Layout, model: NuisanceModel) -> Exposure | None:
+    """That of a site's `rows` under a `layout`, if the `model` is a hazard's."""
+    return None if model.cause is None else Exposure.of(rows, layout.timed, model.cause)
 
 
 def home_targets(rows: Rows, layout: Layout, model: NuisanceModel) -> Array:
@@ -126,6 +132,8 @@ def lent_targets(rows: Rows, layout: Layout, members: Members, guard_events: boo
             np.clip(outcome, *scale.fence, out=outcome)
         elif guard_events:
             _hide_few_events(outcome, rows.cohort.treatment, roster.min_cell)
+        for name in found.keys() & {COMPETING_EVENT, CENSORING}:
+            found[name] = shared_out(rows, np.where(lacking, np.nan, found[name]), roster.min_cell)
         if RECORDED in found:
             found[RECORDED] = np.asarray(~lacking, float)
         if roster.silent(members, roster.min_cell)[rows.place]:

@@ -93,14 +93,13 @@ def _residuals(rows: Rows, basis: Basis) -> tuple[Array, Array, Array, Array]:
     """The whitened inputs; what the site's own lines leave, times each contrast; and two sums."""
     layout, roster, white = basis.layout, basis.layout.roster, whitening(basis)
     lent = lent_targets(rows, layout, roster.everybody, basis.shared.clearance.few_events)[0]
-    pieces = []
+    lent, pieces = basis.standardised(rows, models_of(rows, layout)[0], lent), []
     for index in range(min(rows.chunks, LENDING_CHUNKS)):
         chunk = prepared(rows, layout, index)
         used = ~np.isnan(lent[chunk.at])
         inputs = basis.standardiser(chunk.values[used])[:, : len(white)] @ white
         pieces.append((inputs.astype(np.float32), chunk.arm[used], lent[chunk.at][used]))
-    inputs, arm, targets = map(np.concatenate, zip(*pieces, strict=True))
-    left = basis.likelihood(models_of(rows, layout)[0]).standardise(targets)
+    inputs, arm, left = map(np.concatenate, zip(*pieces, strict=True))
     lines = np.zeros((len(rows.arms), 1 + len(white)))
     for value, line in enumerate(lines):
         affine = np.column_stack([np.ones(np.sum(arm == value)), inputs[arm == value]])

@@ -12,6 +12,7 @@ from causalrff.common.privacy.fixed_point import WHOLE
 from causalrff.common.queries.base import Checked, SummedQuery, Witness
 from causalrff.common.queries.census import Roster
 from causalrff.common.queries.rows import LENDING_CHUNKS, Rows
+from causalrff.common.queries.survival.intervals import Intervals
 from causalrff.common.records import Array, Record, Shapes, expect, expect_shape, expect_whole
 from causalrff.common.study.plan import Covariate, Outcome, Study
 
@@ -106,10 +107,17 @@ class Layout(Checked):
     levels: Array  # (covariates,): `level_counts`
     declared: Array  # `declared_bounds`
     columns: Array  # which of the `possible_inputs` are used
+    intervals: Intervals | None = None  # for a survival outcome
 
     @property
     def roster(self) -> Roster:
         return self.knots.roster
+
+    @property
+    def timed(self) -> Intervals:
+        """Those of a survival outcome."""
+        assert self.intervals
+        return self.intervals
 
     @cached_property
     def scales(self) -> tuple[RankScale, ...]:
@@ -133,6 +141,7 @@ class Layout(Checked):
         study, request = site.rows.study, self.knots
         planned = (self.levels, level_counts(study)), (self.declared, declared_bounds(study))
         expect(all(a.dtype == b.dtype and np.array_equal(a, b) for a, b in planned), "not the plan")
+        expect(bool(self.intervals) == study.outcome.kind.is_timed, "not the plan")
         possible = len(possible_inputs(self.levels)[0])
         expect_whole("columns", self.columns, 0, possible - 1, range(possible + 1))
         expect(np.all(np.diff(self.columns) > 0), "the columns do not rise")

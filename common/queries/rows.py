@@ -64,7 +64,7 @@ class Rows:
         pool: Executor | None = None,
     ) -> None:
         self.study = study
-        self.cohort = cohort
+        self.cohort = cohort = cohort.by_horizon(study.outcome.horizon)
         self.site = site
         self.place = study.sites.index(site)
         self.min_cell = min_cell
@@ -187,7 +187,8 @@ def _by_cluster(
 def _row_hashes(cohort: Cohort, precision: type[np.floating[Any]]) -> Array:
     """A 64-bit hash of each row at the given precision. Sorting by it forgets the file's order."""
     hashes = np.zeros(len(cohort.outcome), np.uint64)
-    for column in (cohort.treatment, cohort.outcome, *cohort.covariates.T):
+    timed = () if cohort.ending is None else cohort.follow_up
+    for column in (cohort.treatment, cohort.outcome, *timed, *cohort.covariates.T):
         # Adding zero makes one number of 0 and -0, and NaN has many bit patterns.
         with np.errstate(over="ignore"):
             values = column.astype(precision).astype(np.float64) + 0.0

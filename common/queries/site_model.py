@@ -12,7 +12,7 @@ from causalrff.common.models.linear import Quadratic
 from causalrff.common.models.search import Residuals
 from causalrff.common.queries.cells import small_here
 from causalrff.common.queries.kernels import TunedKernels
-from causalrff.common.queries.lending import Prepared, prepared, worth_of_a_row
+from causalrff.common.queries.lending import Prepared, exposure_of, prepared, worth_of_a_row
 from causalrff.common.queries.rows import Rows
 from causalrff.common.records import Array
 
@@ -49,6 +49,7 @@ class SiteModel:
         self.likelihood = kernels.basis.likelihood(kernels.models(rows.study)[index])
         self.noise = kernels.noise(index) if self.likelihood.is_quadratic else 1.0
         self._layout = kernels.layout
+        self._exposure = exposure_of(rows, kernels.layout, kernels.models(rows.study)[index])
         self._plain = kernels.design(rows.study, index, own, Terms.of([]))
         self.worth = worth_of_a_row(rows, self._layout, targets)
         self._key = kernels.digest, index, self._plain.own.tobytes()
@@ -108,7 +109,11 @@ class SiteModel:
     def linearised(self, path: Path, index: int) -> Linearised:
         """Chunk `index`'s loss for unit noise, about the end of a `path`."""
         steps = self.no_path(index) if self.likelihood.is_quadratic else path(index)
-        found = self.likelihood.linearise(steps, self.targets[self.chunk(index).at])
+        at = self.chunk(index).at
+        if self._exposure:
+            found = self._exposure.linearise(steps, self.targets[at], at)
+        else:
+            found = self.likelihood.linearise(steps, self.targets[at])
         used = ~np.isnan(found.responses)
         return Linearised(found.weights * used * self.worth, np.where(used, found.responses, 0))
 

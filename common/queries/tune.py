@@ -103,7 +103,7 @@ def _samples(rows: Rows, basis: Basis) -> list[tuple[list[Array], int]]:
         )
         contrast = ((chunk.treatment > 0) - (1 - roster.arm_shares[0])) * (model.parts > 1)
         table = np.column_stack(
-            [basis.likelihood(model).standardise(targets[chunk.at]), contrast, linear]
+            [basis.standardised(rows, model, targets)[chunk.at], contrast, linear]
         )
         count = -(-len(table) // (OUTCOME_BLOCK if model.name == OUTCOME else OTHER_BLOCK))
         covered = int(budgets(roster, roster.everybody, model.name)[rows.place])

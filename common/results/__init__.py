@@ -30,6 +30,7 @@ from causalrff.common.results.estimates import (
     Estimator,
     Subgroup,
 )
+from causalrff.common.results.survival import Survival
 from causalrff.common.study.plan import Study
 
 __all__ = [
@@ -140,6 +141,7 @@ class Results(Entry):
     ratios: dict[Literal["risk_ratio", "odds_ratio"], Effects] | None = None
     contrasts: Contrasts | None = None
     site_contrasts: dict[str, Contrasts] | None = None
+    survival: Survival | None = None
     subgroups: list[Subgroup] | None = None
     exclusions: list[Exclusion] | None = None
     baseline: list[Characteristic] | None = None

@@ -165,7 +165,7 @@ class Curve(Entry):
 class ModelTerm(Entry):
     """A cut-off or a product that one of the models chose."""
 
-    model: str  # "outcome", "propensity" or "recorded"
+    model: str  # "outcome", "propensity", "recorded", "competing" or "censoring"
     effect: bool  # whether it is part of the treatment's effect, and not of the baseline
     words: str
 

@@ -4,6 +4,7 @@ import io
 import zipfile
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from numbers import Real
 from pathlib import Path
 from typing import Self
 
@@ -17,6 +18,7 @@ from causalrff.common.models.fitted import PosteriorModel, SiteWeights
 from causalrff.common.models.latent.stored import LatentModel
 from causalrff.common.models.prediction import Prediction
 from causalrff.common.models.resampled import ResampledModel
+from causalrff.common.models.survival import SurvivalModel
 from causalrff.common.names import did_you_mean, listed, quoted
 from causalrff.common.records import Array, Arrays, Record, expect
 from causalrff.common.study.plan import Study
@@ -26,10 +28,11 @@ MAX_MODEL_BYTES = 2 << 30
 BATCH_ROWS = 512
 
 
-Fitted = PosteriorModel | LatentModel | ResampledModel
+Fitted = PosteriorModel | LatentModel | SurvivalModel | ResampledModel
 _KINDS: dict[str, type[Fitted]] = {
     "posterior": PosteriorModel,
     "latent": LatentModel,
+    "survival": SurvivalModel,
     "resampled": ResampledModel,
 }
 
@@ -67,19 +70,51 @@ class Model:
     def __repr__(self) -> str:
         return f"<Model of {self.study.name!r} at {listed(self.sites)}>"
 
-    def effect(self, patients: Source, site: str, mapping: Path | str | None = None) -> Array:
-        """Each patient's expected outcome if treated, minus that if not."""
-        return self._predict_table(patients, site, mapping).effect
+    def effect(
+        self,
+        patients: Source,
+        site: str,
+        mapping: Path | str | None = None,
+        at: float | None = None,
+    ) -> Array:
+        """The expected outcome if treated, minus that if not, for each of the `patients`.
+
+        `site` names whose model applies, and `mapping` is the path of any mapping file. In a
+        survival study the outcome is the risk by the horizon, or by the earlier time `at`.
+        """
+        return self.at(at)._predict_table(patients, site, mapping).effect
 
     def effect_interval(
-        self, patients: Source, site: str, mapping: Path | str | None = None
+        self,
+        patients: Source,
+        site: str,
+        mapping: Path | str | None = None,
+        at: float | None = None,
     ) -> tuple[Array, Array]:
-        """The low and high ends of each patient's interval."""
-        prediction = self._predict_table(patients, site, mapping)
+        """The ends of the `effect`'s interval, for these `patients`, `site`, `mapping` and `at`."""
+        prediction = self.at(at)._predict_table(patients, site, mapping)
         return prediction.effect_low, prediction.effect_high
 
+    def at(self, time: float | None) -> "Model":
+        """A survival study's model of the risk by any `time` given, in the plan's unit."""
+        if time is None:
+            return self
+        horizon, unit = self.study.outcome.horizon, self.study.outcome.unit
+        if not (horizon and isinstance(self.fitted, SurvivalModel)):
+            raise InputError(
+                f"a time is for a survival outcome, and that of {quoted(self.study.name)} is "
+                f"{self.study.outcome.type}. Leave the time out."
+            )
+        if not (isinstance(time, Real) and 0 < time / horizon <= self.fitted.ends[-1]):
+            last = horizon * self.fitted.ends[-1]
+            raise InputError(
+                f"the model gives risks by a time over 0 and up to {last:g} {unit}, and not by "
+                f"{time!r}. Give such a time, or run the study with a longer horizon."
+            )
+        return replace(self, fitted=self.fitted.until(time / horizon))
+
     def predict(self, covariates: Array, site: str) -> Prediction:
-        """From covariates encoded as in a `Cohort`."""
+        """At a `site`, from `covariates` encoded as in a `Cohort`."""
         index = self._index(site)
         batches = np.array_split(covariates, range(BATCH_ROWS, len(covariates), BATCH_ROWS))
         found = [vars(self.fitted.predict(self.study, batch, index)) for batch in batches]

@@ -1,11 +1,17 @@
 """One site's patients, in the study's own terms."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 from causalrff.common.records import Array
 
 # A survival outcome's status, in `Cohort.outcome`.
-CENSORED, EVENT, COMPETING = 0, 1, 2
+CENSORED, EVENT, COMPETING = CAUSES = 0, 1, 2
+FOLLOWED = 3  # in `Cohort.ending`: to the horizon, with none of those
+# As a share of the horizon. A censoring is put this much later, so that an event at the same time
+# comes first, and a patient censored at the end of an interval was followed through it.
+TIE_GAP = 1e-9
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,3 +36,24 @@ class Cohort:
     # It may be 0 or pass the horizon. `outcome` is then the status at that time, and is NaN if
     # either is missing. None for any other outcome.
     time: Array | None = None
+    ending: Array | None = None  # (rows,), only in what `by_horizon` gives
+
+    def by_horizon(self, horizon: float | None) -> "Cohort":
+        """The rows as they stood at a survival study's `horizon`, or just as they are without one.
+
+        The outcome is then whether the event was seen, so every rule for a binary one holds.
+        """
+        if horizon is None or self.time is None or self.ending is not None:
+            return self
+        censored, missing = self.outcome == CENSORED, np.isnan(self.outcome)
+        followed = (self.time > horizon) | (censored & (self.time == horizon))
+        ending = np.where(followed & ~missing, FOLLOWED, self.outcome)
+        time = np.where(missing, 1, np.minimum(self.time / horizon + TIE_GAP * censored, 1))
+        outcome = np.where(missing, np.nan, ending == EVENT)
+        return replace(self, outcome=outcome, time=time, ending=ending)
+
+    @property
+    def follow_up(self) -> tuple[Array, Array]:
+        """After `by_horizon`: each row's time as a share of the horizon, and its ending or NaN."""
+        assert self.time is not None and self.ending is not None
+        return self.time, self.ending

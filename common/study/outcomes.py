@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
-LikelihoodName = Literal["gaussian", "bernoulli"]
+LikelihoodName = Literal["gaussian", "bernoulli", "poisson"]
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,11 @@ class OutcomeType:
     is_risk: bool
 
     @property
+    def is_timed(self) -> bool:
+        """Whether each patient is followed for a time, and the risk is that by a horizon."""
+        return self.likelihood == "poisson"
+
+    @property
     def bounds(self) -> tuple[float, float]:
         """The least and greatest that an arm's mean can be."""
         return (0.0, 1.0) if self.is_risk else (-math.inf, math.inf)
@@ -37,4 +42,5 @@ class OutcomeType:
 OUTCOME_TYPES = {
     "continuous": OutcomeType("a measurement", "gaussian", is_risk=False),
     "binary": OutcomeType("an event", "bernoulli", is_risk=True),
+    "survival": OutcomeType("the time to an event", "poisson", is_risk=True),
 }

@@ -1,12 +1,14 @@
-"""Write the tutorial's three exports. No real patient or hospital is in them.
+"""Write the tutorial's exports. No real patient or hospital is in them.
 
 Usage: python generate.py [FOLDER]   (needs openpyxl)
 
 Sicker patients are followed up more often, so the crude difference in blood pressure is
 misleading. The true effect of follow-up is -5 mmHg at age 65, and 0.1 mmHg more for each year.
+In admissions.csv, follow-up multiplies the hazard of a hospital admission by 0.6.
 """
 
 import sys
+from datetime import date, timedelta
 from pathlib import Path
 
 import numpy as np
@@ -64,8 +66,29 @@ def write_east(path):
     book.save(path)
 
 
+def write_admissions(path):
+    """All three clinics' patients, followed until they are admitted, die, move or reach 2025."""
+    lines = ["clinic,age,sex,sbp_before,follow_up,enrolled,last_seen,status"]
+    random = np.random.default_rng(4)
+    for clinic, *sample in [("north", 1, 500, 63), ("south", 2, 400, 68), ("east", 3, 300, 58)]:
+        for _, age, male, _, before, _, followed, _ in patients(*sample):
+            enrolled = date(2021, 1, 1) + timedelta(int(random.integers(1000)))
+            admission = np.exp((before - 150) / 20 + (age - 65) / 40) * 0.6**followed / 1100
+            days = {
+                "admitted": random.exponential(1 / admission),
+                "died": random.exponential(6000 / np.exp((age - 65) / 15)),
+                "well": min(random.exponential(60 * age), (date(2025, 1, 1) - enrolled).days),
+            }
+            status = min(days, key=days.get)
+            cells = [clinic, age, "FM"[male], before, ("usual care", "nurse")[int(followed)]]
+            cells += [enrolled, enrolled + timedelta(int(days[status])), status]
+            lines.append(",".join(map(str, cells)))
+    path.write_text("\n".join(lines) + "\n", encoding="utf-8")
+
+
 if __name__ == "__main__":
     folder = Path(sys.argv[1]) if sys.argv[1:] else Path(__file__).parent
     write_north(folder / "north.csv")
     write_south(folder / "south.csv")
     write_east(folder / "east.xlsx")
+    write_admissions(folder / "admissions.csv")

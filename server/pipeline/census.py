@@ -55,6 +55,9 @@ def take_census(session: Session) -> Census:
             )
     if study.outcome.kind.is_risk and not tally.outcome[:-1].any(axis=1).all():
         cause = "everybody has the event" if tally.outcome[1].any() else "nobody has the event"
+        if horizon := study.outcome.horizon:
+            event, unit = quoted(study.outcome.event), study.outcome.unit
+            cause += f" ({event}) by the horizon of {horizon:g} {unit}"
         raise constant_outcome(study.outcome.column, cause)
     return Census(roster, excluded, tally)
 

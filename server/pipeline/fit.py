@@ -6,6 +6,8 @@ import numpy as np
 
 from causalrff.common.kernels.terms import Terms
 from causalrff.common.models.fitted import PosteriorModel, SiteWeights
+from causalrff.common.models.linear import Quadratic
+from causalrff.common.models.nuisance import COMPETING_EVENT
 from causalrff.common.models.selection import OFFERED_PRICE, price
 from causalrff.common.models.site_prior import SitePrior
 from causalrff.common.queries.fit import FIT, FitRequest, FitState, Wanted
@@ -30,6 +32,7 @@ class Fit(Record):
     model: PosteriorModel  # of the outcome, for any site of each group
     trace: Array  # (rounds,): how far the least settled loss would still have moved, for each row
     converged: Array  # ()
+    competing: PosteriorModel | None = None  # like the model, for a competing event
 
     def requests(self) -> dict[int, FinalFit]:
         """Each site's, by its place."""
@@ -114,16 +117,25 @@ class _Fitting:
         ]
 
     def result(self) -> Fit:
-        study, kernels = self._session.study, self._kernels
         sent, known = zip(*(model.posteriors() for model in self.models), strict=True)
         finals = tuple(
             FinalFit(state, each)
             for state, each in zip(self._states(), zip(*sent, strict=True), strict=True)
         )
-        chosen = finals[0].state.pool.candidates.take(sent[0][0].terms).terms
-        design, weights = self._peers.groups[0].design(study, 0, chosen), []
-        for group, each, loss in zip(self._peers.groups, sent[0], known[0], strict=True):
-            prior = SitePrior(design, loss, each.variances, group.within[0])
+        competing = [at for at, each in enumerate(self._nuisances) if each.name == COMPETING_EVENT]
+        model, *other = (self._stored(finals, at, known[at]) for at in [0, *competing])
+        settled = np.array(int(all(each.settled for each in self.models)))
+        return Fit(finals, model, np.array(self._trace, float), settled, *other)
+
+    def _stored(
+        self, finals: tuple[FinalFit, ...], index: int, known: list[Quadratic]
+    ) -> PosteriorModel:
+        study, kernels = self._session.study, self._kernels
+        sent = [final.posteriors[index] for final in finals]
+        chosen = finals[0].state.pool.candidates.take(sent[0].terms).terms
+        design, weights = self._peers.groups[0].design(study, index, chosen), []
+        for group, each, loss in zip(self._peers.groups, sent, known, strict=True):
+            prior = SitePrior(design, loss, each.variances, group.within[index])
             found = prior.distribution()
             factors = prior.uncertain_variances(found, 1 / group.share_of_rows)
             wider = prior.distribution(factors).placed(
@@ -135,8 +147,8 @@ class _Fitting:
                     design, mean, wider, each.variances[: len(factors)] * factors, np.zeros((0, 3))
                 )
             )
-        link = kernels.basis.likelihood(self._nuisances[0])
-        model = PosteriorModel(
+        link = kernels.basis.likelihood(self._nuisances[index])
+        return PosteriorModel(
             design,
             np.array(link.centre),
             np.array(link.sd),
@@ -144,12 +156,6 @@ class _Fitting:
             np.zeros(len(study.covariates), np.int64),
             self._peers.group_of,
             tuple(weights),
-        )
-        return Fit(
-            finals,
-            model,
-            np.array(self._trace, float),
-            np.array(int(all(each.settled for each in self.models))),
         )
 
     def _states(self) -> list[FitState]:

@@ -7,14 +7,15 @@ from causalrff.common.kernels.inputs import MISSING, VALUE, level_counts, possib
 from causalrff.common.kernels.quantiles import RunningCounts, first_edges
 from causalrff.common.names import listed
 from causalrff.common.queries.ranks import RANKS, Layout, RankCounts, RankRequest, declared_bounds
+from causalrff.common.queries.survival.intervals import Intervals
 from causalrff.common.records import Array
 from causalrff.server.pipeline.census import Census, constant_outcome
 from causalrff.server.pipeline.federation import Total
 from causalrff.server.pipeline.session import Session
 
 
-def rank_columns(session: Session, census: Census) -> Layout:
-    """The layout for the `session`'s study, given its `census`."""
+def rank_columns(session: Session, census: Census, intervals: Intervals | None) -> Layout:
+    """The layout for the `session`'s study, given its `census` and any `intervals` of time."""
     study, roster, declared = session.study, census.roster, declared_bounds(session.study)
 
     def count(edges: list[Array]) -> tuple[RankRequest, Total[RankCounts]]:
@@ -36,7 +37,9 @@ def rank_columns(session: Session, census: Census) -> Layout:
     request, total = count([column.knots() for column in columns])
 
     def layout(used: Array) -> Layout:
-        return Layout(request, total.value, total.receipts, level_counts(study), declared, used)
+        return Layout(
+            request, total.value, total.receipts, level_counts(study), declared, used, intervals
+        )
 
     if not study.outcome.kind.is_risk and columns[-1].is_constant:
         raise constant_outcome(study.outcome.column, "it is the same for every patient")

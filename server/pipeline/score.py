@@ -1,6 +1,6 @@
 """The last rounds: each site's profile, the bias from missing covariates, and the scores."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -22,13 +22,23 @@ from causalrff.common.queries.scoring.score import (
     SiteScores,
     lacks_flagged,
 )
+from causalrff.common.queries.survival.curves import CURVES, FOLLOW_UP, CurveSums, SiteFollowUp
+from causalrff.common.queries.survival.levels import Baselines
 from causalrff.common.records import Array, Record
 from causalrff.server.pipeline.allocation import check_covariates
 from causalrff.server.pipeline.fit import Fit
+from causalrff.server.pipeline.levels import Levels
 from causalrff.server.pipeline.proxies import Proxies
 from causalrff.server.pipeline.session import Session
 
 TOLERATED_BIAS = 0.25  # in standard errors: a 95% interval then still covers 94.3% of the time
+
+
+@dataclass(frozen=True, eq=False)
+class SurvivalScores(Record):
+    levels: Levels
+    curves: CurveSums
+    follow_up: tuple[SiteFollowUp, ...]  # one for each site
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +50,7 @@ class Scores(Record):
     omission: OmissionSums | None
     bias: Array  # (covariates,): what an indicator of missing values would leave, in scored units
     confounding: Array  # (covariates,): 1 where that is more than is tolerated
+    survival: SurvivalScores | None = None
 
     def by_site(self) -> dict[int, SiteScores]:
         """Each reporting site's own figures, by its place."""
@@ -47,11 +58,14 @@ class Scores(Record):
         return dict(zip(places, self.own, strict=True))
 
 
-def score(session: Session, basis: Basis, fitted: Fit, proxies: Proxies) -> Scores:
-    """Score the `session`'s patients on this `basis`, under the `fitted` models and `proxies`."""
+def score(
+    session: Session, basis: Basis, fitted: Fit, proxies: Proxies, levels: Levels | None
+) -> Scores:
+    """Score a `session` on this `basis`, by the `fitted` models, `proxies` and any `levels`."""
     study, roster = session.study, basis.layout.roster
     profiles = tuple(session.each(PROFILE, dict.fromkeys(session.everybody, basis)))
-    omission, bias, confounding = _omission(session, basis, fitted, proxies)
+    baselines = levels.baselines if levels else None
+    omission, bias, confounding = _omission(session, basis, fitted, proxies, baselines)
     flagged = confounding
     apart = np.array(
         [lacks_flagged(roster, at, each.missing, flagged) for at, each in enumerate(profiles)], int
@@ -59,24 +73,37 @@ def score(session: Session, basis: Basis, fitted: Fit, proxies: Proxies) -> Scor
     if not roles(basis, tuple(np.flatnonzero(apart).tolist())).compared.any():
         # No site has all of them, so there are no complete rows to borrow from.
         flagged, apart = 0 * flagged, 0 * apart
-    scoring = Scoring(basis, flagged, apart)
+    scoring = Scoring(basis, flagged, apart, baselines)
     by_group = [ScoreRequest(scoring, final) for final in fitted.finals]
     requests = {site: each for each in by_group for site in each.final.group.members}
     totals = session.totals(SCORE, requests)[session.everybody].value
     check_covariates(study, basis.layout.inputs, totals.balance.allocation)
     reporting = {site: each for site, each in requests.items() if scoring.roles.reporting[site]}
     own = tuple(session.each(SITE_SCORE, reporting))
-    return Scores(scoring, totals, own, profiles, omission, bias, confounding)
+    survival = None
+    if levels:
+        curves = session.totals(CURVES, requests)[session.everybody].value
+        follow_up = session.each(FOLLOW_UP, dict.fromkeys(session.everybody, basis))
+        survival, totals = SurvivalScores(levels, curves, tuple(follow_up)), _pooled(totals, curves)
+    return Scores(scoring, totals, own, profiles, omission, bias, confounding, survival)
+
+
+def _pooled(totals: ScoreTotals, curves: CurveSums) -> ScoreTotals:
+    """With the pooled life table's risks for the sites' crude mean, if they have the same rows."""
+    crude, own = curves.crude.last(len(curves.table.rows)), totals.averages.crude[0]
+    if not np.all(np.abs(np.split(crude.sums - own.sums, 2)[0]) < 0.5):
+        return totals
+    return replace(totals, averages=replace(totals.averages, crude=crude[None]))
 
 
 def _omission(
-    session: Session, basis: Basis, fitted: Fit, proxies: Proxies
+    session: Session, basis: Basis, fitted: Fit, proxies: Proxies, baselines: Baselines | None
 ) -> tuple[OmissionSums | None, Array, Array]:
     incomplete, bias = incomplete_covariates(basis.layout), np.zeros(len(session.study.covariates))
     flagged = np.zeros(len(bias), np.int64)
     if session.study.treatment.probability is not None or not len(incomplete):
         return None, bias, flagged
-    by_group = map(OmissionRequest, fitted.finals)
+    by_group = [OmissionRequest(final, baselines) for final in fitted.finals]
     requests = {site: each for each in by_group for site in each.final.group.members}
     sums = session.totals(OMISSION, requests)[session.everybody].value
     share = sums.lacking / max(sums.rows.sum(), 1)

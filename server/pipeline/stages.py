@@ -3,6 +3,7 @@
 from causalrff.common.queries.describe import Basis
 from causalrff.common.queries.kernels import TunedKernels
 from causalrff.common.queries.ranks import Layout
+from causalrff.common.queries.survival.intervals import Intervals
 from causalrff.common.results import Results
 from causalrff.common.results.model import Model
 from causalrff.server.pipeline.allocation import check_counts
@@ -12,7 +13,9 @@ from causalrff.server.pipeline.federation import Federation
 from causalrff.server.pipeline.fit import Fit, fit
 from causalrff.server.pipeline.infer.findings import final_model, findings
 from causalrff.server.pipeline.infer.manifest import manifest
+from causalrff.server.pipeline.intervals import cut_time
 from causalrff.server.pipeline.latent import HiddenBias, fit_latent
+from causalrff.server.pipeline.levels import Levels, estimate_levels
 from causalrff.server.pipeline.peers import Peers, find_peers
 from causalrff.server.pipeline.private.run import run_privately
 from causalrff.server.pipeline.proxies import Proxies, find_proxies
@@ -33,14 +36,19 @@ def estimate(federation: Federation, progress: Progress) -> tuple[Results, Model
         return run_privately(session)
     census = session.stage("census", Census, lambda: take_census(session))
     check_counts(session.study, census.roster)
-    layout = session.stage("ranks", Layout, lambda: rank_columns(session, census))
+    intervals, levels = None, None
+    if session.study.outcome.kind.is_timed:
+        intervals = session.stage("intervals", Intervals, lambda: cut_time(session, census.roster))
+    layout = session.stage("ranks", Layout, lambda: rank_columns(session, census, intervals))
     basis = session.stage("describe", Basis, lambda: describe(session, census, layout))
     tuning = session.stage("tune", Tuning, lambda: tune(session, basis))
     kernels = session.stage("pursue", TunedKernels, lambda: pursue(session, tuning.best))
     peers = session.stage("peers", Peers, lambda: find_peers(session, kernels))
     fitted = session.stage("fit", Fit, lambda: fit(session, peers))
+    if intervals:
+        levels = session.stage("levels", Levels, lambda: estimate_levels(session, fitted))
     proxies = session.stage("proxies", Proxies, lambda: find_proxies(session, fitted))
-    scores = session.stage("score", Scores, lambda: score(session, basis, fitted, proxies))
+    scores = session.stage("score", Scores, lambda: score(session, basis, fitted, proxies, levels))
     latent = None
     if proxies.groups:
         latent = session.stage("latent", HiddenBias, lambda: fit_latent(session, proxies, scores))

@@ -19,6 +19,9 @@ _RELEVANCE_SD = 0.7
 # The coupling's SD lets one arm's slopes be half the other's. Most effects do not follow the
 # baseline, so one within twice its noise in a full tuning sample is dropped.
 _COUPLING_SD, _LEAST_COUPLING = 0.5, 0.05
+# A hazard is tuned on residuals that understate an effect's slopes, so their variance is held
+# nearer its centre. The fit then revises it under the true likelihood.
+_EFFECT_SLOPES, _HAZARD_SLOPE_SD = 5, 0.7
 _SETTLED = 0.3  # a gain in the log posterior that no prediction would show
 _LONGEST_STEP = 0.6  # in a logarithm
 
@@ -36,6 +39,8 @@ def tune(session: Session, basis: Basis) -> Tuning:
     sizes = [1, len(_VARIANCE_CENTRES) - 1, 1, inputs]
     centre = np.tile(np.append(_VARIANCE_CENTRES, np.zeros(1 + inputs)), (len(models), 1))
     sd = np.repeat([VARIANCE_SD, VARIANCE_SD, _COUPLING_SD, _RELEVANCE_SD], sizes)
+    sd = np.tile(sd, (len(models), 1))
+    sd[[model.cause is not None for model in models], _EFFECT_SLOPES] = _HAZARD_SLOPE_SD
     start, rows = centre.copy(), tuning_rows(roster)
     start[:, 0] = [np.log(0.4 if model.likelihood == "gaussian" else 0.8) for model in models]
     # The first step is Newton's, for a rough guess at each parameter's information.

@@ -3,6 +3,7 @@
 import pytest
 from threadpoolctl import threadpool_limits
 
+from benchmarks.survival_worlds import SURVIVAL_WORLDS
 from benchmarks.worlds import family_world
 from causalrff.client.site.gate import Gate
 from causalrff.common.queries.rows import Rows
@@ -49,3 +50,14 @@ def test_a_restart_before_every_round_changes_no_digit(monkeypatch, binary, conf
     found = outcome(world, confounding)
     assert found[0].model_dump() == expected[0].model_dump()
     assert found[1] == expected[1]
+
+
+@pytest.mark.slow
+def test_nor_in_a_survival_study(monkeypatch):
+    world = SURVIVAL_WORLDS["competing"]
+    cohorts, plan = world.draw(0, [300, 250]), {"model": {"frequencies": 8}}
+    expected = world.fit(cohorts, **plan)
+    monkeypatch.setattr(memory, "Gate", Restarting)
+    found = world.fit(cohorts, **plan)
+    assert found.results.model_dump() == expected.results.model_dump()
+    assert found.model.to_bytes() == expected.model.to_bytes()

@@ -1,6 +1,8 @@
 import json
+from pathlib import Path
 
 import numpy as np
+import polars as pl
 import pytest
 
 import causalrff
@@ -68,3 +70,20 @@ def test_a_path_that_cannot_be_written_is_named_before_the_study_runs(tmp_path, 
         causalrff.simulate(
             tiny.write_study(tmp_path, "abc"), files, transcript=tmp_path / "nowhere/t"
         )
+
+
+@pytest.mark.slow
+def test_a_survival_study_gives_the_same_over_grpc(tmp_path):
+    tutorial = Path(__file__).parents[2] / "examples" / "tutorial"
+    table, files = pl.read_csv(tutorial / "admissions.csv"), {}
+    for (clinic,), rows in table.partition_by("clinic", as_dict=True).items():
+        rows.write_csv(files.setdefault(clinic, tmp_path / f"{clinic}.csv"))
+    memory, grpc = (
+        causalrff.simulate(
+            tutorial / "admissions.toml", files, transport=way, transcript=tmp_path / way
+        )
+        for way in ("memory", "grpc")
+    )
+    assert grpc.results.survival == memory.results.survival
+    effects = [each.model.effect(table[:9], "east", at=200).tolist() for each in (memory, grpc)]
+    assert effects[0] == effects[1]

@@ -71,11 +71,11 @@ def average_sums(site: ScoredSite, classes: Array, count: int, compared: bool) -
         count: How many classes there are.
         compared: Whether the site is in the doubly robust averages.
     """
-    study = site.rows.study
+    study, outcomes = site.rows.study, site.crude_outcomes(classes)
 
     def work(index: int) -> tuple[Array, ...]:
         chunk = site.chunk(index)
-        plain, adjusted = chunk.plain, chunk.adjusted
+        plain, adjusted = replace(chunk.plain, outcome=outcomes[chunk.at]), chunk.adjusted
         scores = [crude_scores(plain), *(each.scores(adjusted) for each in ESTIMANDS.values())]
         columns = np.stack([each.columns for each in scores], axis=1)
         bias = np.stack(
@@ -85,7 +85,8 @@ def average_sums(site: ScoredSite, classes: Array, count: int, compared: bool) -
         effects[:, 0] = 1
         effects *= ESTIMANDS[study.estimand].weight(plain)[:, None]
         seen = np.stack([plain.seen, adjusted.seen], axis=1).astype(float)
-        events = np.equal.outer(plain.outcome, [0, 1]) & study.outcome.kind.is_risk
+        events = np.equal.outer(site.rows.cohort.outcome[chunk.at], [0, 1])
+        events &= site.has_outcome[chunk.at, None] & study.outcome.kind.is_risk
         found = []
         for inside in np.equal.outer(range(count), classes[chunk.at]):
             units = site.unit_sums(chunk.at[inside], columns[inside]).swapaxes(0, 1)

@@ -20,8 +20,10 @@ from causalrff.common.queries.lending import prepared
 from causalrff.common.queries.ranks import Layout
 from causalrff.common.queries.rows import Rows
 from causalrff.common.queries.scoring.averages import COMPARED, site_sums
-from causalrff.common.queries.scoring.patients import ScoredSite, outcome_units
+from causalrff.common.queries.scoring.patients import outcome_units
 from causalrff.common.queries.scoring.roles import roles
+from causalrff.common.queries.survival.levels import Baselines, check_baselines
+from causalrff.common.queries.survival.patients import scored_site
 from causalrff.common.records import Array, Record, Shapes, expect, nested_shapes, zeros
 from causalrff.common.study.plan import Study
 
@@ -36,6 +38,7 @@ def incomplete_covariates(layout: Layout) -> Array:
 @dataclass(frozen=True, eq=False)
 class OmissionRequest(Record):
     final: FinalFit
+    baselines: Baselines | None = None  # for a survival outcome
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,10 +68,12 @@ class OmissionQuery(SummedQuery[OmissionRequest, OmissionSums]):
 
     def label(self, request: OmissionRequest) -> bytes:
         # Each group has its own fit, and a site accepts only one fit in a run.
-        return self.name.encode() + b"\0" + request.final.group.kernels.digest
+        baselines = request.baselines.digest if request.baselines else b""
+        return self.name.encode() + b"\0" + request.final.group.kernels.digest + baselines
 
     def check_request(self, study: Study, request: OmissionRequest) -> None:
         expect(study.treatment.probability is None, "nothing confounds a trial")
+        check_baselines(request.baselines, request.final.group.kernels.layout)
 
     def reply_shapes(self, study: Study, request: OmissionRequest) -> Shapes:
         arms, size = (
@@ -96,7 +101,8 @@ class OmissionQuery(SummedQuery[OmissionRequest, OmissionSums]):
         lacking = blurred(lacking, layout.roster.min_cell)
         bias = np.array([_bias(rows, final, covariate) for covariate in covariates])
         complete = np.where(np.isnan(bias), 0, rows.count - lacking)
-        sums = site_sums(ScoredSite(rows, final, np.zeros(len(study.covariates))), compared=True)[0]
+        site = scored_site(rows, final, np.zeros(len(study.covariates)), request.baselines)
+        sums = site_sums(site, compared=True)[0]
         return OmissionSums(
             np.nan_to_num(bias) * complete,
             complete,

@@ -69,6 +69,11 @@ class ScoredSite:
         """The `values` of some rows of a chunk, `at` these places, added up within each unit."""
         return self.rows.unit_sums(at, values) if self.is_clustered and len(at) else values
 
+    def crude_outcomes(self, classes: Array) -> Array:
+        """(rows,), or NaN: those whose mean in an arm of any of the `classes` is the crude one."""
+        origin, unit = outcome_units(self.layout)
+        return (np.where(self.has_outcome, self.rows.cohort.outcome, np.nan) - origin) / unit
+
     def chunk(self, index: int) -> ScoredChunk:
         """The chunk with this `index`."""
         found = self._kept.get(index) or self._chunk(index)

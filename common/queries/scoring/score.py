@@ -22,6 +22,8 @@ from causalrff.common.queries.scoring.patients import ScoredSite
 from causalrff.common.queries.scoring.profile import missing_counts
 from causalrff.common.queries.scoring.roles import Roles, roles
 from causalrff.common.queries.scoring.subgroups import SubgroupSums, subgroup_rules, subgroup_sums
+from causalrff.common.queries.survival.levels import Baselines, check_baselines
+from causalrff.common.queries.survival.patients import scored_site
 from causalrff.common.records import (
     Array,
     Record,
@@ -57,6 +59,7 @@ class Scoring(Checked):
     basis: Basis
     flagged: Array  # (covariates,): 1 if the rows that lack it are to borrow their effect
     apart: Array  # (sites,): 1 for each that `lacks_flagged`. A site checks its own.
+    baselines: Baselines | None = None  # for a survival outcome
 
     @cached_property
     def roles(self) -> Roles:
@@ -66,6 +69,7 @@ class Scoring(Checked):
         rows, roster = site.rows, self.basis.layout.roster
         expect_whole("flagged", self.flagged, 0, 1, len(rows.study.covariates))
         expect_whole("apart", self.apart, 0, 1, len(rows.study.sites))
+        check_baselines(self.baselines, self.basis.layout)
         missing = missing_counts(rows, roster.reporting_min_cell)
         lacks = lacks_flagged(roster, rows.place, missing, self.flagged)
         expect(self.apart[rows.place] == lacks, "the request is wrong about this site")
@@ -81,7 +85,7 @@ class ScoreRequest(Record):
         """The site with these `rows`, and its `site_sums` and `overlap_sums`, worked out once."""
 
         def make() -> tuple[ScoredSite, AverageSums, WeightSums, Array]:
-            site = ScoredSite(rows, self.final, self.scoring.flagged)
+            site = scored_site(rows, self.final, self.scoring.flagged, self.scoring.baselines)
             compared = bool(self.scoring.roles.compared[rows.place])
             weights, histogram = checks.overlap_sums(site)
             weights = WeightSums(weights.sums * compared, weights.clipped * compared)

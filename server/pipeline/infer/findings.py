@@ -7,6 +7,7 @@ import numpy as np
 
 from causalrff.common.estimands.scores import ESTIMANDS
 from causalrff.common.models.latent.stored import LatentModel
+from causalrff.common.models.survival import SurvivalModel
 from causalrff.common.queries.scoring.averages import COMPARED
 from causalrff.common.results import Absence, Manifest, Results
 from causalrff.common.results.diagnostics import (
@@ -17,7 +18,7 @@ from causalrff.common.results.diagnostics import (
     Patients,
 )
 from causalrff.common.results.estimates import WITHHELD, Arm, Effects, Estimate
-from causalrff.common.results.model import Model, Unseen
+from causalrff.common.results.model import Fitted, Model, Unseen
 from causalrff.common.study.plan import Study
 from causalrff.server.pipeline.census import Census
 from causalrff.server.pipeline.fit import Fit
@@ -47,6 +48,7 @@ from causalrff.server.pipeline.infer.result_warnings import (
 )
 from causalrff.server.pipeline.infer.sensitivity import e_value
 from causalrff.server.pipeline.infer.sharing import model_terms, transfer
+from causalrff.server.pipeline.infer.survival import SurvivalTables, survival_warnings
 from causalrff.server.pipeline.latent import HiddenBias
 from causalrff.server.pipeline.peers import Peers
 from causalrff.server.pipeline.score import Scores
@@ -70,11 +72,16 @@ def final_model(
             if each.levels
         },
     )
-    posterior = replace(
-        fitted.model, design_effect=np.array(design_effect), as_if_known=scores.scoring.flagged
+    posterior, *competing = (
+        replace(each, design_effect=np.array(design_effect), as_if_known=scores.scoring.flagged)
+        for each in filter(None, [fitted.model, fitted.competing])
     )
     test = _heterogeneity(scores)
-    stored = LatentModel(posterior, latent.correction) if latent else posterior
+    stored: Fitted = LatentModel(posterior, latent.correction) if latent else posterior
+    if scores.survival:
+        levels = scores.survival.levels
+        ends = levels.baselines.intervals.cuts.ends
+        stored = SurvivalModel((posterior, *competing), ends, levels.draws)
     return Model(study, study.sites, stored, test.confirmed if test else None, unseen)
 
 
@@ -100,6 +107,10 @@ def findings(
         overall = with_latent_effect(study, overall, latent.bias, latent.added)
         lines = zip(by_site, latent.correction.bias, latent.site_added, strict=True)
         by_site = [with_latent_effect(study, *line) for line in lines]
+    survival = None
+    if scores.survival:
+        timed = SurvivalTables(study, scores.survival, scores.totals.averages.units[0])
+        survival, by_site = timed.results(overall), timed.without_short_sites(by_site)
     covariates = covariate_facts(study, census, scores)
     curves, outcome_spreads = modifiers(model, census.roster, covariates)
     within = np.array([group.within[0] for group in peers.groups])
@@ -115,12 +126,13 @@ def findings(
         rounds=sum(manifest.stages.values()),
         min_cell=census.roster.reporting_min_cell,
         manifest=manifest,
-        arms=_arms(study, averages, overall, tables.total()),
+        arms=_arms(study, census, averages, overall, tables.total()),
         ratios={ratio: _pair(study, overall, ratio) for ratio in ("risk_ratio", "odds_ratio")}
         if study.outcome.kind.is_risk
         else None,
         contrasts=overall.contrasts,
         site_contrasts={site: each.contrasts for site, each in zip(sites, by_site, strict=True)},
+        survival=survival,
         subgroups=list(averages.by_subgroup()),
         exclusions=list(tables.exclusions()),
         baseline=[line for each in covariates for line in tables.baseline(each)],
@@ -142,6 +154,7 @@ def findings(
         *result_warnings(results, treatment_shares(covariates)),
         *outcome_revealed(results, outcome_spreads),
         *missing_warnings(results, scores),
+        *survival_warnings(results),
         *data_warnings(study, scores, averages, covariates),
         *(latent_warnings(study, peers, latent) if latent else []),
     ]
@@ -166,16 +179,18 @@ def _pair(study: Study, overall: Comparison, measure: str) -> Effects:
 
 
 def _arms(
-    study: Study, averages: Averages, overall: Comparison, total: Patients
+    study: Study, census: Census, averages: Averages, overall: Comparison, total: Patients
 ) -> dict[ArmName, Arm]:
     counted = study.outcome.kind.is_risk and overall.effects["crude"].estimate is not None
+    # With censoring, a crude risk stands for more events than were seen.
+    seen = census.tally.outcome[1].tolist() if study.outcome.kind.is_timed else averages.events()
     return {
         name: Arm(
             rows=getattr(total, name),
-            events=events if counted else None,
+            events=events if counted and events >= 0 else None,
             **_pair(study, overall, name),
         )
-        for name, events in zip(ARM_NAMES, averages.events(), strict=True)
+        for name, events in zip(ARM_NAMES, seen, strict=True)
     }
 
 
@@ -197,6 +212,9 @@ def _between_sites(
 
 
 def _absences(results: Results) -> Iterator[Absence]:
+    if results.survival and not results.survival.curves:
+        why = f"There are no adjusted risks ({results.survival.restricted_mean.note})."
+        yield Absence(what="The adjusted curves", why=why)
     if results.overlap is None:
         yield Absence(what="Overlap", why="The probability of treatment was set by the trial.")
     if results.between_sites is None:

@@ -21,6 +21,8 @@ WARNINGS = (
     "weak_proxies",
     "outcomes_missing",
     "confounder_missing",
+    "short_follow_up",
+    "heavy_censoring",
     "poor_overlap",
     "few_rows",
     "heavy_tails",

@@ -15,6 +15,12 @@ def predict(
     mapping: Annotated[
         Path | None, typer.Option(metavar="FILE", help="The site's own names, codes and units.")
     ] = None,
+    at: Annotated[
+        float | None,
+        typer.Option(
+            metavar="TIME", help="For a survival study: risks by this time, not the horizon."
+        ),
+    ] = None,
 ) -> None:
     """Write each patient's predicted effect, with its interval, beside their columns."""
     from causalrff.common.data.reader import Reader
@@ -25,7 +31,7 @@ def predict(
     from causalrff.common.results.model import Model
 
     names = ["effect", "effect_low", "effect_high", "outcome_control", "outcome_treated", "outside"]
-    fitted = Model.read(model).for_site(site)
+    fitted = Model.read(model).for_site(site).at(at)
     reader = Reader.for_covariates(file, fitted.study, mapping)
     check_output(out, reader.table, names, inputs=[file, model, *filter(None, [mapping])])
     covariates = reader.covariates()
@@ -42,4 +48,8 @@ def predict(
         notes.append(f"Warning (heterogeneity_unconfirmed): {UNCONFIRMED}")
     for note in notes:
         print(note, file=sys.stderr)
-    print(f"Wrote predictions for {counted(len(covariates), 'patient')} to {printable(str(out))}")
+    outcome = fitted.study.outcome
+    what = (
+        f"risks by {at or outcome.horizon:g} {outcome.unit}" if outcome.horizon else "predictions"
+    )
+    print(f"Wrote {what} for {counted(len(covariates), 'patient')} to {printable(str(out))}")

@@ -35,6 +35,7 @@ def _paragraphs(results: "Results") -> Iterator[str]:
         lines = (line for line in [f"{spent}{split and ': '}{split}.", *absent])
         yield "\n".join(_wrapped(line, indent="  ") for line in lines)
     yield from _effects(results)
+    yield from _over_time(results)
     if len(results.sites) > 1:
         yield from _sites(results)
         yield _transfer(results)
@@ -52,6 +53,19 @@ def _effects(results: "Results") -> Iterator[str]:
         name = f"  {group.covariate} = {'missing' if group.level is None else group.level}"
         lines.append(_line(name, group.effects["doubly_robust"], units))
     yield _table(lines) + "\n* The estimate to quote. Effects are treated minus control."
+
+
+def _over_time(results: "Results") -> Iterator[str]:
+    from causalrff.report.wording import Units, constancy
+
+    if found := results.survival:
+        outcome, mean, ratio = results.study.outcome, found.restricted_mean, found.hazard_ratio
+        lines = [
+            [f"Up to {outcome.horizon:g} {outcome.unit}", "patients", "effect", "95% CI"],
+            _line(f"Restricted mean, {outcome.unit}", mean, Units.of_estimate(mean)),
+            _line("Hazard ratio", ratio, Units.of_ratios(results), sign=""),
+        ]
+        yield f"{_table(lines)}\n{_wrapped(constancy(ratio))}".rstrip()
 
 
 def _sites(results: "Results") -> Iterator[str]:
@@ -91,11 +105,11 @@ def _transfer(results: "Results") -> str:
     return f"{title}\nFrom {min(factors):.2f} to {max(factors):.2f}{peers}. See transfer.csv."
 
 
-def _line(name: str, found: "Estimate", units: "Units") -> list[str]:
+def _line(name: str, found: "Estimate", units: "Units", sign: str = "+") -> list[str]:
     return [
         name,
         "-" if found.rows is None else f"{found.rows:,}",
-        "-" if found.estimate is None else units.number(found.estimate, "+"),
+        "-" if found.estimate is None else units.number(found.estimate, sign),
         units.interval(found) or f"({found.note or 'none'})",
     ]
 

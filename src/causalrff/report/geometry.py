@@ -65,6 +65,18 @@ def points(x: Axis, y: Axis, xs: Iterable[float], ys: Iterable[float]) -> str:
     return " ".join(f"{x.at(a)},{100 - y.at(b):.2f}" for a, b in zip(xs, ys, strict=True))
 
 
+def spaced(axis: Axis, values: Sequence[float]) -> list[int]:
+    """The places of the first and last of some rising `values`, and of those with room between.
+
+    A label takes up to 8% of the `axis`.
+    """
+    found = [0]
+    for at, value in enumerate(values[1:-1], 1):
+        if axis.at(values[found[-1]]) + 8 <= axis.at(value) <= axis.at(values[-1]) - 8:
+            found.append(at)
+    return [*found, len(values) - 1]
+
+
 def logarithms(values: Iterable[float]) -> list[float]:
     """The base-10 logarithms of `values`. Zero is raised a little, so that it can be drawn."""
     return [math.log10(max(value, 1e-12)) for value in values]

@@ -5,7 +5,7 @@ function in `_BY_TYPE`.
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from causalrff.common.results import Results
 
@@ -74,4 +74,13 @@ def _risk(results: Results) -> OutcomeWording:
     )
 
 
-_BY_TYPE: dict[str, Callable[[Results], OutcomeWording]] = {"continuous": _mean, "binary": _risk}
+def _risk_by_horizon(results: Results) -> OutcomeWording:
+    outcome, risk = results.study.outcome, _risk(results)
+    return replace(risk, subject=f"{risk.subject} by {outcome.horizon:g} {outcome.unit}")
+
+
+_BY_TYPE: dict[str, Callable[[Results], OutcomeWording]] = {
+    "continuous": _mean,
+    "binary": _risk,
+    "survival": _risk_by_horizon,
+}

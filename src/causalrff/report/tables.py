@@ -153,10 +153,34 @@ def _modifiers(results: Results) -> Iterator[Row]:
                 yield keys | dict(zip(("value", "effect", "low", "high"), line, strict=True))
 
 
+def _curves(results: Results) -> Iterator[Row]:
+    if found := results.survival:
+        for estimator, curves in (("doubly_robust", found.curves), ("crude", found.crude_curves)):
+            for arm, points in curves.items():
+                yield from ({"estimator": estimator, "arm": arm, **vars(p)} for p in points)
+
+
+def _over_time(results: Results) -> Iterator[Row]:
+    if found := results.survival:
+        measures = {f"restricted_mean_{arm}": each for arm, each in found.restricted_means.items()}
+        measures |= {"restricted_mean": found.restricted_mean, "hazard_ratio": found.hazard_ratio}
+        for name, each in measures.items():
+            yield {"measure": name, **vars(each), "constant_p": vars(each).get("constant_p")}
+
+
+def _follow_up(results: Results) -> Iterator[Row]:
+    if found := results.survival:
+        for site, arms in [(None, found.follow_up), *found.site_follow_up.items()]:
+            yield from ({"site": site, "arm": arm, **vars(each)} for arm, each in arms.items())
+
+
 TABLES: dict[str, Callable[[Results], Iterable[Row]]] = {
     "effects.csv": lambda results: _estimates(results.effects),
     "arms.csv": _arms,
     "ratios.csv": _ratios,
+    "curves.csv": _curves,
+    "survival.csv": _over_time,
+    "follow_up.csv": _follow_up,
     "sites.csv": _sites,
     "site_effects.csv": _site_effects,
     "subgroups.csv": _subgroups,

@@ -9,6 +9,7 @@ from typing import Self
 from causalrff.common.names import counted
 from causalrff.common.results import Estimate, Results
 from causalrff.common.results.diagnostics import MUCH_LOST, ArmName
+from causalrff.common.results.survival import MarginalHazardRatio
 from causalrff.report.outcomes import YES_NO, outcome_wording
 
 
@@ -44,6 +45,11 @@ class Units:
         effects = [results.effects[results.primary], *results.effects.values()]
         sizes = [e.std_error or 0 for e in effects] + [e.estimate or 0 for e in effects]
         return cls(factor, decimals(factor * next(filter(None, sizes), 0)))
+
+    @classmethod
+    def of_estimate(cls, found: Estimate) -> Self:
+        """For one that was `found` in units of its own, to two figures of its standard error."""
+        return cls(1, decimals(found.std_error or found.estimate))
 
     @classmethod
     def of_ratios(cls, results: Results) -> Self:
@@ -157,8 +163,27 @@ def tipping_point(results: Results, arm: ArmName, of_interval: bool = False) -> 
     return f"had a {outcome.level.lower()} {size} {direction} than others like them{impossible}"
 
 
+def constancy(ratio: MarginalHazardRatio) -> str:
+    """Whether a hazard `ratio` holds at all times, as a sentence, if that was tested."""
+    if ratio.constant_p is None:
+        return ""
+    if ratio.constant_p < 0.05:
+        return (
+            f"The hazard ratio changes with time ({p_value(ratio.constant_p)}), so this is only "
+            "its average. Quote the risks or the restricted mean."
+        )
+    return (
+        f"There is no sign that the hazard ratio changes with time ({p_value(ratio.constant_p)})."
+    )
+
+
 def assumption(results: Results) -> str:
-    """What the primary estimate of `results` assumes about confounding, as a sentence."""
+    """What the primary estimate of `results` assumes about confounding and censoring."""
+    censoring = " Censored patients are taken to have fared like similar ones who stayed."
+    return _confounding(results) + censoring * bool(results.survival)
+
+
+def _confounding(results: Results) -> str:
     if results.primary == "causalrff":
         return "This assumes that the covariates are noisy proxies of a hidden confounder."
     if results.study.treatment.probability is not None:

@@ -17,7 +17,7 @@ from causalrff.simulation.memory import MemoryFederation
 def described(world, **keys):
     session = Session(MemoryFederation(world.study(**keys), world.cohorts()), lambda *_: None)
     census = take_census(session)
-    return session, describe(session, census, rank_columns(session, census))
+    return session, describe(session, census, rank_columns(session, census, None))
 
 
 def fitted(world, **keys):

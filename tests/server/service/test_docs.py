@@ -72,10 +72,11 @@ def test_every_code_and_metric_is_documented():
             assert f"`{metric.name.removeprefix('causalrff_')}" in page("operator.md")
 
 
-@pytest.mark.parametrize("name", ["latent", "private"])
+@pytest.mark.parametrize("name", ["latent", "private", "survival"])
 def test_the_wire_page_lists_every_query_under_its_kind(name):
     own, summed, private = page("wire.md").split("\n## ")[2:5]
-    study = read_study(ROOT / f"tests/released/format1/studies/{name}.toml")
+    path = f"tests/released/format1/studies/{name}.toml"
+    study = read_study(ROOT / ("examples/tutorial/admissions.toml" if name == "survival" else path))
     for query in queries_for(study).values():
         section = private if study.privacy else summed if isinstance(query, SummedQuery) else own
         assert f"| `{query.name}` | {query.max_rounds} |" in section
