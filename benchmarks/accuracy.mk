@@ -7,7 +7,7 @@ HOW_MANY := $(if $(STUDIES),--studies $(STUDIES))
 figures:
 	$(MAKE) --keep-going benchmarks coverage
 
-benchmarks: .venv/dev .venv/datasets | public-data
+benchmarks: .venv/peers .venv/datasets | public-data
 	$(BIN)/python -m benchmarks.accuracy $(SECTIONS) $(HOW_MANY)
 
 coverage: .venv/dev
