@@ -48,7 +48,8 @@ def curves(
     for arm, name in enumerate(ARM_NAMES):
         last, own = getattr(horizon, name), np.pad(limits[..., arm], [(0, 0), (1, 0)])
         keys = ["ci_low", "ci_high", "band_low", "band_high"] * (last.ci_low is not None)
-        if keys:
+        # The crude risk differs if it also covers sites with one arm.
+        if keys and abs(last.estimate - risks[-1, arm]) < 1e-6:
             own[:2, -1] = last.ci_low, last.ci_high
             own[2:, -1] = own[::2, -1].min(), own[1::2, -1].max()
         lines = zip([0, *times], [0, *risks[:, arm]], own.T, at_risk[arm], strict=True)
