@@ -21,11 +21,13 @@ _PATIENCE_REQUESTS = 8
 class RoundMessages:
     """The serialised messages of the round with this `ticket`, which asks a `query` in a `run`.
 
-    Sites that need the same message share its bytes.
+    The run does without the sites at the places `absent`. Sites that need the same message share
+    its bytes.
     """
 
-    def __init__(self, run: str, ticket: int, query: str) -> None:
+    def __init__(self, run: str, ticket: int, query: str, absent: tuple[int, ...] = ()) -> None:
         self.run = run
+        self._absent = absent
         self._ticket = ticket
         self._query = query
         self._requests: dict[bytes, bytes] = {}
@@ -35,7 +37,7 @@ class RoundMessages:
     def request(self, record: Record) -> bytes:
         """The message that asks the request `record`."""
         if record.digest not in self._requests:
-            request = wire.Request(ticket=self._ticket, query=self._query)
+            request = wire.Request(ticket=self._ticket, query=self._query, absent=self._absent)
             message = wire.ToSite(run=self.run, request=request)
             _fill(message.request.record, record)
             self._requests[record.digest] = message.SerializeToString()

@@ -25,12 +25,22 @@ def _within_budget() -> Iterator[None]:
 
 
 class RunBooks(Books):
-    """The `Books` in `folder` of a `run` of `study` under `policy`, for one state of its files."""
+    """The `Books` in `folder` of a `run` of `study` under `policy`, for one state of its files.
 
-    def __init__(self, folder: SiteFolder, run: str, study: Study, policy: Policy) -> None:
+    The sites that are `absent` take no part.
+    """
+
+    def __init__(
+        self,
+        folder: SiteFolder,
+        run: str,
+        study: Study,
+        policy: Policy,
+        absent: tuple[str, ...] = (),
+    ) -> None:
         self._folder = folder
         self._run = run
-        self._study = study
+        self._study = study.without(absent)
         self._plan = study.plan_hash
         self._policy = policy
         self._automatic = policy.approval == "automatic"

@@ -1,6 +1,7 @@
 """A site's part in one run. It does no network I/O, and is used from one thread."""
 
-from collections.abc import Callable, Mapping
+import json
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import suppress
 from typing import NamedTuple, cast
@@ -12,7 +13,9 @@ from causalrff.client.site.gate import Gate
 from causalrff.client.site.policy import read_policy
 from causalrff.client.site.run_keys import RunKeys
 from causalrff.common.errors import InputError, MalformedError
+from causalrff.common.queries.feasibility import FEASIBILITY
 from causalrff.common.queries.rows import Rows
+from causalrff.common.records import expect
 from causalrff.common.storage.logs import log
 from causalrff.common.study.plan import Study
 from causalrff.proto.arrays import pack
@@ -54,6 +57,7 @@ class Participation:
         self._run = run
         self._pool = pool
         self._study: Study | None = None
+        self._absent: tuple[str, ...] | None = None  # the sites that take no part, once told
         self._stamp: object = None
         self._opened: _Opened | Refusal | None = None
         self._logged: tuple[wire.Code, str] | None = None
@@ -83,6 +87,8 @@ class Participation:
         """
 
         def reply() -> wire.FromSite:
+            if request.query != FEASIBILITY.name:  # which is in no total
+                self._hold_to_sites(request.absent)
             gate, _, keys = self._open()
             keys.accept(relayed)
             asked = contexts.build(gate.query(request.query).request, request.record)
@@ -91,6 +97,24 @@ class Participation:
             return message
 
         return self._or_code(reply)
+
+    def _hold_to_sites(self, places: Sequence[int]) -> None:
+        """A total with a site, less one without it, is its own. So a plan has one set of sites."""
+        books, study = self._open().books, self._study
+        assert study
+        absent = (
+            tuple(site for at, site in enumerate(study.sites) if at in places) if places else ()
+        )
+        spare = len(study.sites) - (study.min_sites or len(study.sites))
+        allowed = len(places) == len(absent) <= spare and self._site not in absent
+        expect(allowed, "the plan does not allow these sites to be left out")
+        if study.min_sites and absent != self._absent:
+            told = json.dumps(absent).encode()
+            books.check_consent()
+            expect(books.commit_for_plan("sites", told) == told, "this plan has fixed other sites")
+            self._absent = absent
+            if absent:
+                self._opened = None
 
     def _or_code(self, speak: Callable[[], wire.FromSite]) -> wire.FromSite:
         """Whatever goes wrong, only a code is said of it."""
@@ -122,7 +146,8 @@ class Participation:
             self._stamp, self._opened = stamp, None
         if self._opened is None:
             policy = read_policy(self._folder.policy_file)
-            books = RunBooks(self._folder, self._run, study, policy)
+            absent = self._absent or ()
+            books = RunBooks(self._folder, self._run, study, policy, absent)
             assert books.fingerprint
             try:
                 cohort = self._folder.cohort(
@@ -133,14 +158,16 @@ class Participation:
                     vetted=policy.approval == "manual",
                 )
                 rows = Rows(
-                    study,
+                    study.without(absent),
                     cohort,
                     self._site,
                     min_cell=policy.min_cell,
                     cache_bytes=self._folder.settings.cache_mib << 20,
                     pool=self._pool,
                 )
-                keys = RunKeys(self._folder, self._run, study, self._site, books.fingerprint)
+                keys = RunKeys(
+                    self._folder, self._run, study, self._site, books.fingerprint, absent
+                )
                 self._opened = _Opened(Gate(rows, policy, books, keys.masks), books, keys)
             except InputError as error:
                 self._opened = Refusal(wire.FILES_UNREADABLE, str(error))

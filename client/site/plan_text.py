@@ -27,6 +27,7 @@ _COMPANY = {
     2: f"{_PEERS} With two sites, the other one and the coordinator could together take its part "
     "from a total, and have this site's. The cell rules allow for that.",
 }
+_LEFT_ALONE = "With min_sites = 1 this may be the only site left, and every total is then its own."
 _LIMITS = (
     "Totals are not anonymous. Someone who has a patient's whole record may tell whether it is in "
     "one, and two studies on nearly the same rows reveal their difference. Only a study with "
@@ -58,6 +59,10 @@ def describe_plan(study: Study) -> str:
     }
     if outcome.time_columns:
         facts["Follow-up"] = _follow_up(outcome)
+    if study.min_sites:
+        facts["Sites"] += (
+            f". It may go on with as few as {study.min_sites} of them, whichever they are"
+        )
     if study.id:
         facts["Identifier"] = f"{study.id}, to refuse duplicate patients; it never leaves"
     if study.cluster:
@@ -77,12 +82,16 @@ def _what_leaves(study: Study) -> list[str]:
             f"{privacy.delta:g}, whatever the coordinator does. Every run costs that again."
         )
         return ["What would leave this site, with noise:", *_items(own), _paragraph("", promise)]
+    fewest = study.min_sites or len(study.sites)
+    company = _COMPANY.get(fewest, _PEERS)
+    if fewest == 1 < len(study.sites):
+        company = f"{_COMPANY[2]} {_LEFT_ALONE}"
     return [
         "What would leave this site as its own figures:",
         *_items(own),
         "What would leave it masked, to be read only in a total with other sites':",
         *_items(summed),
-        *(_paragraph("", text) + "\n" for text in (_RULES, _COMPANY.get(len(study.sites), _PEERS))),
+        *(_paragraph("", text) + "\n" for text in (_RULES, company)),
         _paragraph("", _LIMITS),
     ]
 

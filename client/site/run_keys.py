@@ -28,16 +28,23 @@ class RunKeys(Sequence[bytes]):
         study: Its plan.
         site: This site's name.
         fingerprint: That of its data. Other data gets other masks, so no two replies share one.
+        absent: The plan's sites that take no part, and so have no place.
     """
 
     def __init__(
-        self, folder: SiteFolder, run: str, study: Study, site: str, fingerprint: bytes
+        self,
+        folder: SiteFolder,
+        run: str,
+        study: Study,
+        site: str,
+        fingerprint: bytes,
+        absent: tuple[str, ...] = (),
     ) -> None:
         self._folder = folder
         self._run = run
-        self._sites = study.sites
+        self._sites = study.without(absent).sites
         self._plan = study.plan_hash
-        self._place = study.sites.index(site)
+        self._place = self._sites.index(site)
         # Derived and not drawn, so that a restarted site sends the very same bytes.
         secret = folder.secret(b"run key " + run.encode() + fingerprint)
         private = X25519PrivateKey.from_private_bytes(secret)

@@ -30,6 +30,7 @@ from causalrff.common.results.estimates import (
     Estimator,
     Subgroup,
 )
+from causalrff.common.results.feasibility import LeftOut
 from causalrff.common.results.survival import Survival
 from causalrff.common.study.plan import Study
 
@@ -132,6 +133,7 @@ class Results(Entry):
     transfer: TransferFactors
     rounds: int
     warnings: list[Caution] = Field(default_factory=list)
+    left_out: list[LeftOut] = Field(default_factory=list)  # the plan's sites that took no part
     absent: list[Absence] = Field(default_factory=list)
     privacy: PrivacySpent | None = None
     min_cell: int = 0  # the strictest site's, which applies to every table

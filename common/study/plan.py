@@ -2,9 +2,9 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
 from pydantic import Field, field_validator
 
@@ -48,6 +48,7 @@ class Study(Table):
     format: Literal[1] = 1
     name: Name
     sites: tuple[Label, ...] = Field(default=(), max_length=limits.MAX_SITES)
+    min_sites: Whole | None = Field(default=None, ge=1)  # all of them, unless set
     confounding: Literal["measured", "latent"]
     seed: Whole = Field(default=0, ge=0, lt=2**63)
     estimand: Literal["ate", "att"] = "ate"
@@ -94,8 +95,19 @@ class Study(Table):
         """The arms' names, in the order of a cohort's codes. The first is the reference."""
         return "control", "treated"
 
+    def without(self, absent: Collection[str]) -> Self:
+        """The study as its other sites run it, if those `absent` take no part. Its hash differs."""
+        if not absent:
+            return self
+        sites, treatment = tuple(s for s in self.sites if s not in absent), self.treatment
+        if isinstance(treatment.probability, dict):
+            stated = {site: treatment.probability_at(site) for site in sites}
+            treatment = treatment.model_copy(update={"probability": stated})
+        return self.model_copy(update={"sites": sites, "treatment": treatment})
+
     def _faults(self) -> Iterator[str]:
         yield from self._column_faults()
+        yield from self._conduct_faults()
         yield from self._probability_faults()
         yield from self._eligibility_faults()
         yield from self._subgroup_faults()
@@ -120,6 +132,15 @@ class Study(Table):
             yield (
                 f"covariates: with their levels they make {width} columns, and the limit is "
                 f"{limits.MAX_ENCODED_COLUMNS}. Merge rare levels, or remove covariates."
+            )
+
+    def _conduct_faults(self) -> Iterator[str]:
+        if self.sites and (self.min_sites or 0) > len(self.sites):
+            yield f"min_sites: this is more than the {len(self.sites)} sites. Lower it."
+        if self.privacy and self.min_sites:
+            yield (
+                "min_sites: under [privacy], a site learns whether it is large enough only once "
+                "the run has begun, when none can be left out. Remove one or the other."
             )
 
     def _probability_faults(self) -> Iterator[str]:

@@ -156,14 +156,16 @@ class Context(_message.Message):
     def __init__(self, digest: _Optional[bytes] = ..., record: _Optional[_Union[Record, _Mapping]] = ...) -> None: ...
 
 class Request(_message.Message):
-    __slots__ = ("ticket", "query", "record")
+    __slots__ = ("ticket", "query", "record", "absent")
     TICKET_FIELD_NUMBER: _ClassVar[int]
     QUERY_FIELD_NUMBER: _ClassVar[int]
     RECORD_FIELD_NUMBER: _ClassVar[int]
+    ABSENT_FIELD_NUMBER: _ClassVar[int]
     ticket: int
     query: str
     record: Record
-    def __init__(self, ticket: _Optional[int] = ..., query: _Optional[str] = ..., record: _Optional[_Union[Record, _Mapping]] = ...) -> None: ...
+    absent: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, ticket: _Optional[int] = ..., query: _Optional[str] = ..., record: _Optional[_Union[Record, _Mapping]] = ..., absent: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Ending(_message.Message):
     __slots__ = ("state", "findings")

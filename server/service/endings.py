@@ -53,7 +53,7 @@ class Endings:
 
     def _message(self, site: str, run: str) -> bytes:
         message = wire.ToSite(run=run, ending=wire.Ending(state=self._store.status(run).state))
-        if found := self._findings(run):
+        if (found := self._findings(run)) and site in found[1].sites:
             results, model = found
             message.ending.findings.results = results
             message.ending.findings.model = model.for_site(site).to_bytes()

@@ -71,7 +71,8 @@ class RemoteFederation(DirectFederation):
         self._run = run
         self._roll = roll
         self._plan = study.plan_hash
-        self._places = {site: place for place, site in enumerate(study.sites)}
+        self._places: dict[str, int] = {}  # among the sites that take part, once they are fixed
+        self._absent: tuple[int, ...] = ()
         self._authority = authority
         self._offer = wire.ToSite(run=run, offer=offer).SerializeToString()
         self._loop = asyncio.get_running_loop()
@@ -86,14 +87,15 @@ class RemoteFederation(DirectFederation):
     def gather(self) -> dict[str, bytes]:
         """Wait until every site is ready, so that none sends anything for a run that cannot start.
 
-        Gives each site's fingerprint, which covers its key too.
+        From then on, `study` has only the sites that take part. Gives each one's fingerprint, which
+        covers its key too.
         """
         self._loop.call_soon_threadsafe(self._begin_gathering)
         return self._wait()
 
     def ask(self, query: AnyQuery, requests: Mapping[str, Record]) -> dict[str, Record]:
         self._tickets += 1
-        messages, asked = RoundMessages(self._run, self._tickets, query.name), {}
+        messages, asked = RoundMessages(self._run, self._tickets, query.name, self._absent), {}
         for request in requests.values():
             if request.digest not in asked:
                 # Here, to keep the work off the loop.
@@ -217,6 +219,12 @@ class RemoteFederation(DirectFederation):
     def _finish_gathering(self) -> None:
         if self._gathering and not self.awaited():
             self._gathering = False
+            if not self._places:
+                self._absent = tuple(
+                    at for at, s in enumerate(self.study.sites) if s not in self._roll
+                )
+                self.study = self._roll.fix()
+                self._places = {site: place for place, site in enumerate(self.study.sites)}
             self._fingerprints = {site: seat.fingerprint for site, seat in self._seats.items()}
             self._keys = [self._seats[site].key for site in self.study.sites]
             self._outcomes.put(dict(self._fingerprints))

@@ -18,6 +18,7 @@ from causalrff.proto.plans import parse_plan
 from causalrff.proto.v1 import causalrff_pb2 as wire
 from causalrff.server.pipeline.feasibility import count_eligible
 from causalrff.server.pipeline.federation import Federation
+from causalrff.server.pipeline.infer.left_out import under_plan
 from causalrff.server.pipeline.stages import estimate
 from causalrff.server.service.folder import CoordinatorFolder
 from causalrff.server.service.journal import Journal, discard_journal
@@ -49,7 +50,7 @@ class Run:
         self.study = parse_plan(stored.plan)
         offer = wire.Offer(plan=stored.plan, analyst=stored.analyst)
         authority = read_certificate(folder.authority_file)
-        self._roll = Roll(self.study, 0 if stored.status.feasibility else len(self.study.sites))
+        self._roll = Roll(self.study, folder.runs, counting=stored.status.feasibility)
         self.federation = RemoteFederation(self.id, self.study, offer, authority, self._roll)
         self.done = asyncio.Event()  # the thread has left
         self._submitted = stored.status
@@ -116,6 +117,7 @@ class Run:
     def _estimate(self) -> tuple[Results, Model]:
         """Sites answer a repeated request from their logs, so a new start costs only time."""
         fingerprints = self.federation.gather()
+        self._roll.store()
         path = self._folder.journal_file(self.id)
 
         def replay() -> tuple[Results, Model]:
@@ -143,7 +145,8 @@ class Run:
             if self._submitted.feasibility:
                 self._count()
                 return self.summary(wire.FINISHED), None
-            results, model = self._estimate()
+            found = self._estimate()
+            results, model = under_plan(self.study, self._roll.left_out, *found)
             if self.federation.stopped:  # a site may withdraw after its last reply
                 raise self.federation.stopped
             findings = wire.Findings(

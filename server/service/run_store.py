@@ -20,6 +20,7 @@ MIGRATION = "CREATE TABLE settled (owner TEXT, name TEXT, value TEXT, PRIMARY KE
 
 # What is settled once: for a plan, under its hash; and for a run, under its id.
 CRITERIA_ORDER = "order of criteria"
+LEFT_OUT = "sites left out"
 COUNTS = "feasibility"
 
 

@@ -119,7 +119,7 @@ def approve(folder: Folder, study: Plan) -> None:
 
 @app.command()
 def withdraw(folder: Folder, study: Plan) -> None:
-    """Stop answering for a plan, or decline it. Its runs end, at every site."""
+    """Stop answering for a plan, or decline it. Any run that needs this site ends."""
     try:
         site = _open(folder)
         plan = _find_plan(site, study)

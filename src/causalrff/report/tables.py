@@ -182,6 +182,7 @@ TABLES: dict[str, Callable[[Results], Iterable[Row]]] = {
     "survival.csv": _over_time,
     "follow_up.csv": _follow_up,
     "sites.csv": _sites,
+    "left_out.csv": lambda results: map(vars, results.left_out),
     "site_effects.csv": _site_effects,
     "subgroups.csv": _subgroups,
     "contrasts.csv": _contrasts,

@@ -98,6 +98,8 @@ def answer(results: Results) -> str:
         return f"These data give no estimate ({found.note or 'see the warnings'})."
     who = f"In {counted(found.rows, 'patient')} at" if found.rows else "At"
     where = counted(len(results.sites), "site")
+    if results.left_out:
+        where = f"{len(results.sites)} of the plan's {len(results.study.sites)} sites"
     codes, confounders = {each.code for each in results.warnings}, results.missing_confounders
     if "site_withheld" in codes or (confounders and confounders.sites_left_out):
         where = f"those of the {where} that could be analysed"

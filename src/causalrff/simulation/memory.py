@@ -11,8 +11,9 @@ from threadpoolctl import threadpool_limits
 
 from causalrff.client.site.filters import Refusal
 from causalrff.client.site.gate import Gate
-from causalrff.client.site.policy import NO_POLICY, Policy
+from causalrff.client.site.policy import NO_POLICY, Policy, refusal
 from causalrff.common.errors import InputError, SiteError
+from causalrff.common.names import quoted
 from causalrff.common.privacy.fixed_point import WHOLE
 from causalrff.common.privacy.masks import Masks
 from causalrff.common.queries.base import AnyQuery, SummedQuery
@@ -20,11 +21,14 @@ from causalrff.common.queries.private.census import COUNT
 from causalrff.common.queries.rows import DEFAULT_CACHE_BYTES, Rows
 from causalrff.common.records import Record
 from causalrff.common.results import Results
+from causalrff.common.results.feasibility import LeftOut
 from causalrff.common.results.model import Model
 from causalrff.common.study.cohort import Cohort
 from causalrff.common.study.plan import Study
 from causalrff.proto.codes import meaning
+from causalrff.proto.v1 import causalrff_pb2 as wire
 from causalrff.server.pipeline.federation import DirectFederation, Federation
+from causalrff.server.pipeline.infer.left_out import under_plan
 from causalrff.server.pipeline.session import Progress
 from causalrff.server.pipeline.stages import estimate
 
@@ -91,21 +95,33 @@ class MemoryFederation(DirectFederation):
             rows = Rows(study, cohort, site, min_cell=policy.min_cell, cache_bytes=share, pool=pool)
             try:
                 self._gates[site] = Gate(rows, policy, self._books[site], masks)
-            except Refusal as refusal:
-                raise InputError(f"site {site!r} cannot take part: {refusal}") from None
+            except Refusal as refused:
+                raise InputError(f"site {site!r} cannot take part: {refused}") from None
 
     def ask(self, query: AnyQuery, requests: Mapping[str, Record]) -> dict[str, Record]:
         replies = {}
         for site, request in requests.items():
             try:
                 replies[site] = self._gates[site].answer(query.name, request)
-            except Refusal as refusal:
-                raise SiteError(site, meaning(refusal.code)) from refusal
+            except Refusal as refused:
+                raise SiteError(site, meaning(refused.code)) from refused
         return replies
 
     def own_weights(self) -> dict[str, Record]:
         """What each site kept at home, which only a simulation's user may see."""
         return {site: books.weights for site, books in self._books.items() if books.weights}
+
+
+def willing_sites(
+    study: Study, cohorts: Mapping[str, Cohort], policy: Policy
+) -> tuple[dict[str, Cohort], list[LeftOut]]:
+    """The `cohorts` on which this `policy` allows the `study`, and the sites of the others."""
+    codes = {site: refusal(policy, study, cohorts[site])[0] for site in sorted(cohorts)}
+    return {site: cohorts[site] for site, code in codes.items() if not code}, [
+        LeftOut(site=site, code=wire.Code.Name(code).lower(), reason=meaning(code))
+        for site, code in codes.items()
+        if code
+    ]
 
 
 def run_cohorts(
@@ -119,10 +135,19 @@ def run_cohorts(
 
     The estimator sees the sites through any `wrap`. Each site gets its own model.
     """
-    federation = MemoryFederation(study, cohorts, policy)
+    study = study.model_copy(update={"sites": tuple(sorted(cohorts))})
+    left_out: list[LeftOut] = []
+    if study.min_sites:
+        cohorts, left_out = willing_sites(study, cohorts, policy or NO_POLICY)
+        if len(cohorts) < study.min_sites:
+            causes = "".join(f" Site {quoted(each.site)}: {each.reason}." for each in left_out[:5])
+            raise InputError(
+                f"min_sites is {study.min_sites}, but only {len(cohorts)} can take part.{causes}"
+            )
+    federation = MemoryFederation(study.without([each.site for each in left_out]), cohorts, policy)
     with threadpool_limits(1):
         results, model = estimate(wrap(federation) if wrap else federation, progress)
-    return results, model.with_own_weights(federation.own_weights())
+    return under_plan(study, left_out, results, model.with_own_weights(federation.own_weights()))
 
 
 def run(
