@@ -15,6 +15,7 @@ from causalrff.client.transport.identity import Identity
 from causalrff.common.errors import InputError, MalformedError, RunError
 from causalrff.common.names import printable
 from causalrff.common.results import Results
+from causalrff.common.results.blinding import Diagnostics
 from causalrff.common.results.estimates import Entry
 from causalrff.common.results.feasibility import Feasibility
 from causalrff.common.results.model import Model
@@ -25,7 +26,7 @@ from causalrff.proto.plans import plan_json
 from causalrff.proto.v1 import causalrff_pb2 as wire
 from causalrff.proto.v1 import causalrff_pb2_grpc as rpc
 
-OPEN = (wire.WAITING, wire.RUNNING)
+OPEN = (wire.WAITING, wire.RUNNING, wire.BLINDED)
 _TIMEOUT_SECONDS = 60.0
 
 T = TypeVar("T")
@@ -75,8 +76,14 @@ class Analyst:
             status: wire.RunStatus = service.Cancel(wire.RunId(id=run), **self._call)
         return status
 
+    def unblind(self, run: str) -> wire.RunStatus:
+        """Let the `run` with this id go on from its diagnostics, and give its status."""
+        with self._service() as service:
+            status: wire.RunStatus = service.Unblind(wire.RunId(id=run), **self._call)
+        return status
+
     def watch(self, run: str, on_outage: Callable[[str], None]) -> Iterator[wire.RunStatus]:
-        """Each new status of the `run` until it ends, through any restarts of the coordinator.
+        """Each new status of the `run` until it ends or is blinded, through any restarts.
 
         `on_outage` is told the cause whenever the coordinator cannot be reached.
         """
@@ -95,7 +102,7 @@ class Analyst:
             try:
                 for status in statuses:
                     yield status
-                    if status.state not in OPEN:
+                    if status.state not in (wire.WAITING, wire.RUNNING):
                         return
             except Unreachable as outage:
                 on_outage(str(outage))
@@ -111,6 +118,10 @@ class Analyst:
     def feasibility(self, run: str) -> Feasibility:
         """The counts of a finished `run` that only counted."""
         return self._fetch(run, lambda found: _parsed(Feasibility, found.feasibility))
+
+    def diagnostics(self, run: str) -> Diagnostics:
+        """Those at which a blinded `run` has stopped."""
+        return self._fetch(run, lambda found: _parsed(Diagnostics, found.diagnostics))
 
     def _fetch(self, run: str, read: Callable[[wire.Findings], T]) -> T:
         joiner = Joiner()

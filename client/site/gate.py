@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from causalrff.client.site.blinding import BlindCellRules, BlindFirst
 from causalrff.client.site.filters import (
     Audit,
     Books,
@@ -18,6 +19,7 @@ from causalrff.client.site.policy import Policy, refusal
 from causalrff.common.errors import MalformedError
 from causalrff.common.privacy.masks import Masks
 from causalrff.common.queries.base import AnyQuery
+from causalrff.common.queries.blind import BlindQuery
 from causalrff.common.queries.catalogue import queries_for
 from causalrff.common.queries.rows import Rows
 from causalrff.common.records import Record
@@ -39,17 +41,34 @@ class Gate:
         code, reasons = refusal(policy, study, rows.cohort)
         if code:
             raise Refusal(code, reasons)
-        self._rows = rows
+        self._rows, self._policy, self._books, self._masks = rows, policy, books, masks
         self._queries = queries_for(study)
-        # A request passes down this list, and its reply passes back up.
-        self._filters: list[ReplyFilter] = [
+        self._filters = self._around(CellRules(rows, books, masks))
+        self._blind: tuple[Rows, list[ReplyFilter]] | None = None
+
+    def _around(self, rules: CellRules) -> list[ReplyFilter]:
+        """A request passes down this list, and its reply passes back up."""
+        rows, policy, books, masks = rules.rows, self._policy, self._books, self._masks
+        study = rows.study
+        return [
             Consent(books),
-            CellRules(rows, books, masks),
+            *[BlindFirst(books)] * study.blinded,
+            rules,
             Masking(study, masks),
             Audit(study, books),
             Noise(study, policy, books),
             OwnWeights(rows, books),
         ]
+
+    def _way_for(self, query: AnyQuery) -> tuple[Rows, list[ReplyFilter]]:
+        """Neither a blind query nor its checks are given the outcomes."""
+        if not isinstance(query, BlindQuery):
+            self._blind = None  # with its cache
+            return self._rows, self._filters
+        if self._blind is None:
+            rows = self._rows.blind()
+            self._blind = rows, self._around(BlindCellRules(rows, self._books, self._masks))
+        return self._blind
 
     def query(self, name: str) -> AnyQuery:
         """The query with this `name`, if the plan allows it."""
@@ -60,8 +79,9 @@ class Gate:
     def answer(self, name: str, request: Record) -> Record:
         """What may leave for a `request` to the query of this `name`. A failure is a `Refusal`."""
         query = self.query(name)
-        reply: Inner = partial(query.compute, self._rows, request)
-        for step in reversed(self._filters):
+        rows, filters = self._way_for(query)
+        reply: Inner = partial(query.compute, rows, request)
+        for step in reversed(filters):
             reply = partial(step, query, request, reply)
         try:
             return reply()

@@ -63,6 +63,10 @@ def describe_plan(study: Study) -> str:
         facts["Sites"] += (
             f". It may go on with as few as {study.min_sites} of them, whichever they are"
         )
+    if study.blinded:
+        facts["Blinded"] = (
+            "no outcome is used until the analyst has seen the diagnostics, and unblinds"
+        )
     if study.id:
         facts["Identifier"] = f"{study.id}, to refuse duplicate patients; it never leaves"
     if study.cluster:

@@ -6,6 +6,7 @@ from dataclasses import fields
 from causalrff.common.models.nuisance import nuisance_models
 from causalrff.common.privacy.cells import ROWS_PER_WEIGHT
 from causalrff.common.queries.base import AnyQuery, Unasked
+from causalrff.common.queries.blind import BLIND_QUERIES, UNBLIND
 from causalrff.common.queries.cells import CELLS, VOTE
 from causalrff.common.queries.census import CENSUS
 from causalrff.common.queries.describe import DESCRIBE
@@ -30,6 +31,7 @@ from causalrff.common.queries.survival.levels import LEVELS
 from causalrff.common.queries.survival.life_table import LIFE_TABLE, TIMES
 from causalrff.common.queries.tally import TALLY
 from causalrff.common.queries.tune import TUNE
+from causalrff.common.study.blind import blind_study
 from causalrff.common.study.plan import Study
 
 
@@ -44,6 +46,9 @@ def queries_for(study: Study) -> dict[str, AnyQuery]:
     allowed += [CURVES, FOLLOW_UP] * timed
     if study.confounding == "latent":
         allowed += [PROXIES, PROXY_ERROR, LATENT_STEP, LATENT_SLOPES, LATENT_BIAS, LATENT_OWN_BIAS]
+    if study.blinded:
+        allowed[1:1] = [*BLIND_QUERIES.values(), UNBLIND]
+        allowed.remove(PROFILE)  # it has no outcome, so the blind one serves both steps
     return {query.name: query for query in (releases_for(study) if study.privacy else allowed)}
 
 
@@ -65,5 +70,10 @@ def own_figures(study: Study, rows: int) -> int:
     figures = sum(math.prod(shape) for each in replies for shape in each.values())
     figures += sum(map(math.prod, attrition_shapes(study).values()))
     figures += len(fields(LATENT_OWN_BIAS.reply)) * (study.confounding == "latent")
+    if study.blinded:
+        first = blind_study(study)
+        again = CENSUS.reply_shapes(first, Unasked()), site_score_shapes(first)
+        figures += sum(math.prod(shape) for each in again for shape in each.values())
+        directions += short * (study.treatment.probability is None)
     # A signature has a mean and a variance in each direction.
     return 2 * directions + figures

@@ -117,6 +117,8 @@ class CellRequest(Checked):
         sites, models = len(rows.study.sites), models_of(rows, layout)
         expect_whole("sites", self.sites, 0, sites - 1, range(1, sites + 1))
         expect(np.all(np.diff(self.sites) > 0) and rows.place in self.members, "the group is wrong")
+        plain = len(self.sites) == sites and not len(self.new.model)
+        expect(plain or not rows.study.is_blind, "there are no groups or terms before unblinding")
         if len(self.sites) < sites:
             site.commit("peer group", self.sites.tobytes())
         for each in (self.earlier, self.new):

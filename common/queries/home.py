@@ -16,7 +16,7 @@ from causalrff.common.models.site_prior import SitePrior
 from causalrff.common.queries.base import Checked, Witness
 from causalrff.common.queries.fit import FitState, Lender
 from causalrff.common.queries.group import PeerGroup
-from causalrff.common.queries.lending import home_targets, reserves
+from causalrff.common.queries.lending import home_targets, is_fitted, reserves
 from causalrff.common.queries.nominate import best_terms
 from causalrff.common.queries.rows import Rows
 from causalrff.common.queries.site_model import SiteModel
@@ -118,7 +118,8 @@ class HomeModel:
         self._loosened = nuisance.name == OUTCOME and len(final.posteriors) > 1
         self._settle()
         lent = reserves(group.roster, group.members)[group.members.index(rows.place)]
-        if not lent and rows.count >= _LEAST_ROWS_FOR_TERMS:
+        alone = not (lent and group.clearance) and is_fitted(rows.study, nuisance.name)
+        if alone and rows.count >= _LEAST_ROWS_FOR_TERMS:
             self._grow_terms(sent.variances, group.roster.min_cell)
         self._cuts = np.zeros((0, 3))
         if nuisance.name == OUTCOME and len(self.design.terms):

@@ -23,6 +23,7 @@ from causalrff.common.queries.rows import Rows
 from causalrff.common.queries.survival.exposure import Exposure, shared_out
 from causalrff.common.records import Array
 from causalrff.common.study.limits import MAX_SITES
+from causalrff.common.study.plan import Study
 
 # Features come first. Of a budget beyond this many weights, half is kept for candidate terms ...
 _FEATURES_FIRST = 60
@@ -87,6 +88,11 @@ def learning_rows(roster: Roster, members: Members, model: str) -> Array:
 def budgets(roster: Roster, members: Members, model: str) -> Array:
     """(members,): for how many of a `model`'s weights each of the `roster`'s `members` may lend."""
     return weight_budgets(learning_rows(roster, members, model))
+
+
+def is_fitted(study: Study, model: str) -> bool:
+    """Whether sites say anything of this `model` in the `study`, which may be blind."""
+    return model == PROPENSITY or not study.is_blind
 
 
 def may_lend(roster: Roster, members: Members) -> bool:

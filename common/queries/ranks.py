@@ -1,5 +1,6 @@
 """Ranks: counts below proposed values, and the inputs that every site derives from them."""
 
+import hashlib
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -18,6 +19,8 @@ from causalrff.common.study.plan import Covariate, Outcome, Study
 
 MOST_EDGES = 1024  # for one column in one round
 MOST_KNOTS = 260  # a knot for every 128th of the rows, or two if they are all ties
+
+COVARIATE_SCALES = "covariates' scales"  # what both steps of a blinded study are held to
 
 
 def ranked_columns(study: Study) -> list[Covariate | Outcome]:
@@ -154,3 +157,9 @@ class Layout(Checked):
             few = len(below) and is_small(between, self.roster.min_cell).any()
             expect(not few, "two knots have few patients between them")
         site.commit("inputs", self.digest)
+        if study.blinded:
+            # Sums that two steps pulled in to other limits would differ by a few extreme values.
+            knots = request.by_column(request.edges)[: len(self.inputs.scales)]
+            sizes = request.sizes[: len(knots)]
+            scales = b"".join(each.tobytes() for each in (sizes, *knots, self.columns))
+            site.commit(COVARIATE_SCALES, hashlib.sha256(scales).digest())

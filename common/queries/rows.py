@@ -10,6 +10,7 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 
 from causalrff.common.records import Array
+from causalrff.common.study.blind import blind_cohort, blind_study
 from causalrff.common.study.cohort import Cohort
 from causalrff.common.study.plan import Study
 
@@ -98,6 +99,17 @@ class Rows:
     @property
     def has_every_arm(self) -> bool:
         return bool(self.arms.all())
+
+    def blind(self) -> "Rows":
+        """The same patients without their outcomes, which then decide not even their order."""
+        return Rows(
+            blind_study(self.study),
+            blind_cohort(self.cohort),
+            self.site,
+            min_cell=self.min_cell,
+            cache_bytes=self._cache_bytes,
+            pool=self._pool,
+        )
 
     def random(self, purpose: str, *counters: int) -> np.random.Generator:
         """A secret stream, fixed by the rows as a set, the `purpose` and the `counters`."""

@@ -12,7 +12,7 @@ from causalrff.common.queries.base import Checked, OwnQuery, Witness
 from causalrff.common.queries.cells import CellClaim, CellRequest
 from causalrff.common.queries.group import PeerGroup
 from causalrff.common.queries.kernels import TunedKernels
-from causalrff.common.queries.lending import learning_rows, lent_targets
+from causalrff.common.queries.lending import is_fitted, learning_rows, lent_targets
 from causalrff.common.queries.rows import Rows
 from causalrff.common.queries.site_model import SiteModel
 from causalrff.common.records import Array, Record, Shapes, expect, expect_whole
@@ -36,6 +36,7 @@ class SignatureRequest(Checked):
         for index, model in enumerate(self.kernels.models(study)):
             size = self.kernels.features(study, index).size
             rows = int(learning_rows(roster, (int(self.site),), model.name)[0])
+            rows *= is_fitted(study, model.name)
             short = np.arange(1, min(size, 1 + min(rows // ROWS_PER_DIRECTION, MOST_SIGNATURE)))
             longer = np.arange(min(size, rows // ROWS_PER_WEIGHT) * (model.name == OUTCOME))
             found.append(np.setdiff1d(longer, short) if self.alone else short)

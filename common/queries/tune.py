@@ -11,7 +11,13 @@ from causalrff.common.models.nuisance import OUTCOME
 from causalrff.common.queries.base import Checked, SummedQuery, Witness
 from causalrff.common.queries.census import Roster
 from causalrff.common.queries.describe import Basis
-from causalrff.common.queries.lending import budgets, lent_targets, models_of, worth_of_a_row
+from causalrff.common.queries.lending import (
+    budgets,
+    is_fitted,
+    lent_targets,
+    models_of,
+    worth_of_a_row,
+)
 from causalrff.common.queries.rows import Rows
 from causalrff.common.records import Array, Record, Shapes, expect, expect_shape
 from causalrff.common.study.plan import Study
@@ -107,6 +113,7 @@ def _samples(rows: Rows, basis: Basis) -> list[tuple[list[Array], int]]:
         )
         count = -(-len(table) // (OUTCOME_BLOCK if model.name == OUTCOME else OTHER_BLOCK))
         covered = int(budgets(roster, roster.everybody, model.name)[rows.place])
+        covered *= is_fitted(rows.study, model.name)
         found.append((np.array_split(table, count) if count and covered else [], covered))
     return found
 

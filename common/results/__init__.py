@@ -4,6 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
+from causalrff.common.results.blinding import Blinding, Diagnostics
 from causalrff.common.results.diagnostics import (
     ArmName,
     Balance,
@@ -23,6 +24,7 @@ from causalrff.common.results.diagnostics import (
 )
 from causalrff.common.results.estimates import (
     Arm,
+    Caution,
     Contrasts,
     Effects,
     Entry,
@@ -39,6 +41,7 @@ __all__ = [
     "Absence",
     "Caution",
     "Convergence",
+    "Described",
     "Estimate",
     "LatentFacts",
     "Manifest",
@@ -50,13 +53,6 @@ __all__ = [
 ]
 
 FORMAT = 1
-
-
-class Caution(Entry):
-    """A warning: a code for scripts, and whole sentences for a clinician."""
-
-    code: str
-    message: str
 
 
 class Absence(Entry):
@@ -135,6 +131,7 @@ class Results(Entry):
     warnings: list[Caution] = Field(default_factory=list)
     left_out: list[LeftOut] = Field(default_factory=list)  # the plan's sites that took no part
     absent: list[Absence] = Field(default_factory=list)
+    blinding: Blinding | None = None
     privacy: PrivacySpent | None = None
     min_cell: int = 0  # the strictest site's, which applies to every table
     manifest: Manifest
@@ -160,3 +157,7 @@ class Results(Entry):
     terms: list[ModelTerm] | None = None
     latent: LatentFacts | None = None
     convergence: list[Convergence] | None = None
+
+
+Described = Results | Diagnostics
+"""Whatever has the tables that describe a study's patients and their balance."""

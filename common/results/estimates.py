@@ -25,6 +25,13 @@ class Entry(BaseModel):
     model_config = ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True)
 
 
+class Caution(Entry):
+    """A warning: a code for scripts, and whole sentences for a clinician."""
+
+    code: str
+    message: str
+
+
 class Estimate(Entry):
     """A number with its 95% interval. A ratio's `std_error` is that of its logarithm."""
 

@@ -4,9 +4,9 @@ import hashlib
 import json
 from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, Strict, field_validator
 
 from causalrff.common.names import did_you_mean, fold, listed, printable, quoted, repeated
 from causalrff.common.study import limits
@@ -50,6 +50,7 @@ class Study(Table):
     sites: tuple[Label, ...] = Field(default=(), max_length=limits.MAX_SITES)
     min_sites: Whole | None = Field(default=None, ge=1)  # all of them, unless set
     confounding: Literal["measured", "latent"]
+    blinded: Annotated[bool, Strict()] = False
     seed: Whole = Field(default=0, ge=0, lt=2**63)
     estimand: Literal["ate", "att"] = "ate"
     subgroups: tuple[Name, ...] = Field(default=(), max_length=limits.MAX_COVARIATES)
@@ -95,6 +96,11 @@ class Study(Table):
         """The arms' names, in the order of a cohort's codes. The first is the reference."""
         return "control", "treated"
 
+    @property
+    def is_blind(self) -> bool:
+        """Whether this is a blinded study's first step, whose rows have no outcomes."""
+        return False
+
     def without(self, absent: Collection[str]) -> Self:
         """The study as its other sites run it, if those `absent` take no part. Its hash differs."""
         if not absent:
@@ -137,6 +143,8 @@ class Study(Table):
     def _conduct_faults(self) -> Iterator[str]:
         if self.sites and (self.min_sites or 0) > len(self.sites):
             yield f"min_sites: this is more than the {len(self.sites)} sites. Lower it."
+        if self.privacy and self.blinded:
+            yield "blinded: [privacy] gives no diagnostics to stop at. Remove one or the other."
         if self.privacy and self.min_sites:
             yield (
                 "min_sites: under [privacy], a site learns whether it is large enough only once "

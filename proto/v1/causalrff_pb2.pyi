@@ -35,6 +35,7 @@ class State(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     FINISHED: _ClassVar[State]
     FAILED: _ClassVar[State]
     CANCELLED: _ClassVar[State]
+    BLINDED: _ClassVar[State]
 CODE_UNSPECIFIED: Code
 READY: Code
 ABSENT: Code
@@ -58,6 +59,7 @@ RUNNING: State
 FINISHED: State
 FAILED: State
 CANCELLED: State
+BLINDED: State
 
 class Empty(_message.Message):
     __slots__ = ()
@@ -269,11 +271,13 @@ class RunStatus(_message.Message):
     def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., plan_hash: _Optional[str] = ..., submitted: _Optional[int] = ..., state: _Optional[_Union[State, str]] = ..., stages: _Optional[_Iterable[_Union[RunStatus.Stage, _Mapping]]] = ..., awaited: _Optional[_Iterable[_Union[RunStatus.Awaited, _Mapping]]] = ..., deadline: _Optional[int] = ..., problem: _Optional[str] = ..., input_fault: _Optional[bool] = ..., feasibility: _Optional[bool] = ..., left_out: _Optional[_Iterable[_Union[RunStatus.Awaited, _Mapping]]] = ..., can_spare: _Optional[bool] = ...) -> None: ...
 
 class Findings(_message.Message):
-    __slots__ = ("results", "model", "feasibility")
+    __slots__ = ("results", "model", "feasibility", "diagnostics")
     RESULTS_FIELD_NUMBER: _ClassVar[int]
     MODEL_FIELD_NUMBER: _ClassVar[int]
     FEASIBILITY_FIELD_NUMBER: _ClassVar[int]
+    DIAGNOSTICS_FIELD_NUMBER: _ClassVar[int]
     results: bytes
     model: bytes
     feasibility: bytes
-    def __init__(self, results: _Optional[bytes] = ..., model: _Optional[bytes] = ..., feasibility: _Optional[bytes] = ...) -> None: ...
+    diagnostics: bytes
+    def __init__(self, results: _Optional[bytes] = ..., model: _Optional[bytes] = ..., feasibility: _Optional[bytes] = ..., diagnostics: _Optional[bytes] = ...) -> None: ...

@@ -138,6 +138,11 @@ class StudiesStub:
                 request_serializer=causalrff_dot_proto_dot_v1_dot_causalrff__pb2.RunId.SerializeToString,
                 response_deserializer=causalrff_dot_proto_dot_v1_dot_causalrff__pb2.RunStatus.FromString,
                 _registered_method=True)
+        self.Unblind = channel.unary_unary(
+                '/causalrff.v1.Studies/Unblind',
+                request_serializer=causalrff_dot_proto_dot_v1_dot_causalrff__pb2.RunId.SerializeToString,
+                response_deserializer=causalrff_dot_proto_dot_v1_dot_causalrff__pb2.RunStatus.FromString,
+                _registered_method=True)
         self.Results = channel.unary_stream(
                 '/causalrff.v1.Studies/Results',
                 request_serializer=causalrff_dot_proto_dot_v1_dot_causalrff__pb2.RunId.SerializeToString,
@@ -180,6 +185,13 @@ class StudiesServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Unblind(self, request, context):
+        """Lets a run that has stopped at its diagnostics go on.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Results(self, request, context):
         """The frames carry one Findings.
         """
@@ -212,6 +224,11 @@ def add_StudiesServicer_to_server(servicer, server):
             ),
             'Cancel': grpc.unary_unary_rpc_method_handler(
                     servicer.Cancel,
+                    request_deserializer=causalrff_dot_proto_dot_v1_dot_causalrff__pb2.RunId.FromString,
+                    response_serializer=causalrff_dot_proto_dot_v1_dot_causalrff__pb2.RunStatus.SerializeToString,
+            ),
+            'Unblind': grpc.unary_unary_rpc_method_handler(
+                    servicer.Unblind,
                     request_deserializer=causalrff_dot_proto_dot_v1_dot_causalrff__pb2.RunId.FromString,
                     response_serializer=causalrff_dot_proto_dot_v1_dot_causalrff__pb2.RunStatus.SerializeToString,
             ),
@@ -355,6 +372,33 @@ class Studies:
             request,
             target,
             '/causalrff.v1.Studies/Cancel',
+            causalrff_dot_proto_dot_v1_dot_causalrff__pb2.RunId.SerializeToString,
+            causalrff_dot_proto_dot_v1_dot_causalrff__pb2.RunStatus.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Unblind(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/causalrff.v1.Studies/Unblind',
             causalrff_dot_proto_dot_v1_dot_causalrff__pb2.RunId.SerializeToString,
             causalrff_dot_proto_dot_v1_dot_causalrff__pb2.RunStatus.FromString,
             options,

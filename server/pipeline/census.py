@@ -53,7 +53,11 @@ def take_census(session: Session) -> Census:
             raise InputError(
                 f"no {arm} patient has a value of the outcome {outcome}. Check that column."
             )
-    if study.outcome.kind.is_risk and not tally.outcome[:-1].any(axis=1).all():
+    if (
+        study.outcome.kind.is_risk
+        and not study.is_blind
+        and not tally.outcome[:-1].any(axis=1).all()
+    ):
         cause = "everybody has the event" if tally.outcome[1].any() else "nobody has the event"
         if horizon := study.outcome.horizon:
             event, unit = quoted(study.outcome.event), study.outcome.unit

@@ -55,7 +55,8 @@ def fit(session: Session, peers: Peers) -> Fit:
             growing = fitting.grow(growing)
     fitting.settle(_STEPS_AFTER_TERMS)
     found = fitting.result()
-    session.each(KEEP, found.requests())
+    if not session.study.is_blind:
+        session.each(KEEP, found.requests())
     return found
 
 

@@ -58,7 +58,7 @@ def find_peers(session: Session, kernels: TunedKernels) -> Peers:
     if transfer == "learned" and sites > 1:
         signed = np.any(moments[1] != 1, axis=(0, 1))
         observed = [Observations.of(*each) for each in moments[..., signed].swapaxes(0, 1)]
-        group_of = peer_groups(observed[0])
+        group_of = np.arange(sites) if study.is_blind else peer_groups(observed[0])
         within, between = map(
             np.array, zip(*(group_correlations(each, group_of) for each in observed), strict=True)
         )
@@ -68,7 +68,7 @@ def find_peers(session: Session, kernels: TunedKernels) -> Peers:
     ]
     shared = kernels.basis.shared.clearance
     votes = {session.everybody: shared}
-    if len(members) > 1:
+    if len(members) > 1 and not study.is_blind:
         requests = [
             CellRequest.on_inputs(kernels.layout, each)
             for each in members
@@ -78,11 +78,14 @@ def find_peers(session: Session, kernels: TunedKernels) -> Peers:
             each.request.members: each for each in clear_cells(session, requests, shared.claim)
         }
     own = np.any([each.rare_inputs for each in votes.values()], axis=0).astype(np.int64)
+    if study.is_blind:  # nobody lends before unblinding
+        votes = {}
     groups = tuple(
         PeerGroup(kernels, np.array(each), votes.get(each), own, np.clip(within[:, group], 0, 1))
         for group, each in enumerate(members)
     )
     alone = {group.members[0]: group for group in groups if not group.clearance}
-    ask({site: SignatureRequest(kernels, np.array(site), group) for site, group in alone.items()})
+    if not study.is_blind:
+        ask({at: SignatureRequest(kernels, np.array(at), group) for at, group in alone.items()})
     said = Observations.of(*moments[:, :, [each[0] for each in members]].swapaxes(1, 2))
     return Peers(groups, group_of, between, said.precision, said.shift)

@@ -63,7 +63,9 @@ def score(
 ) -> Scores:
     """Score a `session` on this `basis`, by the `fitted` models, `proxies` and any `levels`."""
     study, roster = session.study, basis.layout.roster
-    profiles = tuple(session.each(PROFILE, dict.fromkeys(session.everybody, basis)))
+    profiles = session.profiles or tuple(
+        session.each(PROFILE, dict.fromkeys(session.everybody, basis))
+    )
     baselines = levels.baselines if levels else None
     omission, bias, confounding = _omission(session, basis, fitted, proxies, baselines)
     flagged = confounding
@@ -101,7 +103,8 @@ def _omission(
 ) -> tuple[OmissionSums | None, Array, Array]:
     incomplete, bias = incomplete_covariates(basis.layout), np.zeros(len(session.study.covariates))
     flagged = np.zeros(len(bias), np.int64)
-    if session.study.treatment.probability is not None or not len(incomplete):
+    study = session.study
+    if study.treatment.probability is not None or study.is_blind or not len(incomplete):
         return None, bias, flagged
     by_group = [OmissionRequest(final, baselines) for final in fitted.finals]
     requests = {site: each for each in by_group for site in each.final.group.members}

@@ -7,6 +7,7 @@ import numpy as np
 
 from causalrff.common.privacy.masks import Members
 from causalrff.common.queries.base import OwnQuery, ReplyT, RequestT, SummedQuery
+from causalrff.common.queries.scoring.profile import Profile
 from causalrff.common.records import Array, Arrays, RecordT, pack, unpack
 from causalrff.server.pipeline.federation import Federation, Total
 
@@ -30,6 +31,7 @@ class Session:
         self.sites = self.study.sites
         self.everybody: Members = tuple(range(len(self.sites)))
         self.costs: list[StageCost] = []
+        self.profiles: tuple[Profile, ...] = ()  # if the sites gave them before unblinding
         self._federation = federation
         self._progress = progress
         self._begin("")

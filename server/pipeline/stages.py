@@ -1,5 +1,6 @@
 """A study from its first round to its results. Each stage takes what earlier ones returned."""
 
+from causalrff.common.queries.base import Unasked
 from causalrff.common.queries.describe import Basis
 from causalrff.common.queries.kernels import TunedKernels
 from causalrff.common.queries.ranks import Layout
@@ -7,6 +8,13 @@ from causalrff.common.queries.survival.intervals import Intervals
 from causalrff.common.results import Results
 from causalrff.common.results.model import Model
 from causalrff.server.pipeline.allocation import check_counts
+from causalrff.server.pipeline.blinding import (
+    BlindSession,
+    Unblind,
+    diagnose,
+    stay_blinded,
+    tell_unblinded,
+)
 from causalrff.server.pipeline.census import Census, take_census
 from causalrff.server.pipeline.describe import describe
 from causalrff.server.pipeline.federation import Federation
@@ -26,14 +34,28 @@ from causalrff.server.pipeline.session import Progress, Session
 from causalrff.server.pipeline.tune import Tuning, tune
 
 
-def estimate(federation: Federation, progress: Progress) -> tuple[Results, Model]:
+def estimate(
+    federation: Federation, progress: Progress, unblind: Unblind = stay_blinded
+) -> tuple[Results, Model]:
     """Run the `federation`'s study, and tell `progress` of each round.
 
+    A blinded study first gives its diagnostics to `unblind`, and goes on when that returns.
     The same study and replies always give the same requests, and so the same result.
     """
     session = Session(federation, progress)
     if session.study.privacy:
         return run_privately(session)
+    if not session.study.blinded:
+        return _estimate(session)
+    first = BlindSession(federation, progress)
+    blinding = unblind(diagnose(first))
+    session.costs, session.profiles = first.costs, first.profiles
+    session.stage("unblind", Unasked, lambda: tell_unblinded(session))
+    results, model = _estimate(session)
+    return results.model_copy(update={"blinding": blinding}), model
+
+
+def _estimate(session: Session) -> tuple[Results, Model]:
     census = session.stage("census", Census, lambda: take_census(session))
     check_counts(session.study, census.roster)
     intervals, levels = None, None

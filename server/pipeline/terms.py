@@ -69,7 +69,8 @@ class CandidatePools:
         self.pools = [TermPool(group, ()) for group in groups]
         self.terms: list[Term] = []
         self._places: dict[tuple[int, Term], int] = {}
-        self._reserve = max(int(reserves(group.roster, group.members).max()) for group in groups)
+        lending = [group for group in groups if group.clearance]
+        self._reserve = max((int(reserves(g.roster, g.members).max()) for g in lending), default=0)
         self._own = set(np.flatnonzero(groups[0].own).tolist())
 
     def is_open(self) -> bool:

@@ -9,6 +9,7 @@ from contextlib import closing, suppress
 
 from causalrff.common.errors import InputError, RunError
 from causalrff.common.results import Results
+from causalrff.common.results.blinding import Blinding, Diagnostics
 from causalrff.common.results.model import Model
 from causalrff.common.storage.durable import DamagedError
 from causalrff.common.storage.keys import read_certificate
@@ -18,8 +19,9 @@ from causalrff.proto.plans import parse_plan
 from causalrff.proto.v1 import causalrff_pb2 as wire
 from causalrff.server.pipeline.feasibility import count_eligible
 from causalrff.server.pipeline.federation import Federation
-from causalrff.server.pipeline.infer.left_out import under_plan
+from causalrff.server.pipeline.infer.left_out import naming_left_out, under_plan
 from causalrff.server.pipeline.stages import estimate
+from causalrff.server.service.blindfold import Blindfold
 from causalrff.server.service.folder import CoordinatorFolder
 from causalrff.server.service.journal import Journal, discard_journal
 from causalrff.server.service.metrics import Metrics
@@ -52,6 +54,9 @@ class Run:
         authority = read_certificate(folder.authority_file)
         self._roll = Roll(self.study, folder.runs, counting=stored.status.feasibility)
         self.federation = RemoteFederation(self.id, self.study, offer, authority, self._roll)
+        self.blindfold = Blindfold(
+            self.id, self.study.plan_hash, folder.runs, self._raise_if_stopped
+        )
         self.done = asyncio.Event()  # the thread has left
         self._submitted = stored.status
         self._folder = folder
@@ -80,6 +85,8 @@ class Run:
 
     def status(self) -> wire.RunStatus:
         """How far the run is, and whom it waits for."""
+        if self.blindfold.holds:
+            return self.summary(wire.BLINDED)
         awaited = self.federation.awaited()
         paused = self._trouble or any(code != wire.READY for code in awaited.values())
         problem = self._trouble or self._notice
@@ -116,6 +123,7 @@ class Run:
 
     def _estimate(self) -> tuple[Results, Model]:
         """Sites answer a repeated request from their logs, so a new start costs only time."""
+        self.blindfold.wait()  # after a restart, no site is needed until the run is unblinded
         fingerprints = self.federation.gather()
         self._roll.store()
         path = self._folder.journal_file(self.id)
@@ -123,7 +131,7 @@ class Run:
         def replay() -> tuple[Results, Model]:
             with closing(Journal(path, self.federation)) as journal:
                 journal.hold_to(fingerprints)
-                return estimate(self._wrap(journal), self._note_progress)
+                return estimate(self._wrap(journal), self._note_progress, self._unblind)
 
         try:
             return replay()
@@ -133,6 +141,9 @@ class Run:
         discard_journal(path)
         self._stages = {}
         return replay()
+
+    def _unblind(self, found: Diagnostics) -> Blinding:
+        return self.blindfold.unblind(naming_left_out(self.study, self._roll.left_out, found))
 
     def _count(self) -> None:
         runs = self._folder.runs
@@ -147,8 +158,7 @@ class Run:
                 return self.summary(wire.FINISHED), None
             found = self._estimate()
             results, model = under_plan(self.study, self._roll.left_out, *found)
-            if self.federation.stopped:  # a site may withdraw after its last reply
-                raise self.federation.stopped
+            self._raise_if_stopped()  # a site may withdraw after its last reply
             findings = wire.Findings(
                 results=results.model_dump_json().encode(), model=model.to_bytes()
             )
@@ -173,6 +183,10 @@ class Run:
             self._metrics.rounds.inc()
             self._trouble = ""
         self._stages[stage] = max(rounds, self._stages.get(stage, 0))
+
+    def _raise_if_stopped(self) -> None:
+        if self.federation.stopped:
+            raise self.federation.stopped
 
     def _raise_if_halted(self) -> None:
         if isinstance(self.federation.stopped, _Halted):

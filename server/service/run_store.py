@@ -22,6 +22,8 @@ MIGRATION = "CREATE TABLE settled (owner TEXT, name TEXT, value TEXT, PRIMARY KE
 CRITERIA_ORDER = "order of criteria"
 LEFT_OUT = "sites left out"
 COUNTS = "feasibility"
+DIAGNOSTICS = "diagnostics"
+UNBLINDED = "unblinded"
 
 
 @dataclass(frozen=True)

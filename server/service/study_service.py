@@ -14,7 +14,7 @@ from causalrff.proto.plans import parse_plan
 from causalrff.proto.v1 import causalrff_pb2 as wire
 from causalrff.server.service.access import Access, Call
 from causalrff.server.service.coordinator import Coordinator
-from causalrff.server.service.run_store import COUNTS
+from causalrff.server.service.run_store import COUNTS, DIAGNOSTICS
 
 _WATCH_SECONDS = 0.2
 
@@ -70,12 +70,27 @@ class StudyService:
             await asyncio.shield(self._coordinator.cancel(run.id))
             return self._store.status(run.id)
 
+    async def Unblind(self, run: wire.RunId, call: Call) -> wire.RunStatus:
+        """Let a `run` of whoever makes the `call` go on from its diagnostics."""
+        async with self._analyst(call, run) as analyst:
+            live = self._coordinator.runs.get(run.id)
+            if not (live and live.blindfold.diagnosed):
+                raise InputError(
+                    f"run {run.id} is not waiting at its diagnostics, so it cannot be unblinded. "
+                    "See `causalrff study status`."
+                )
+            await asyncio.shield(asyncio.to_thread(live.blindfold.lift))
+            log.info("run unblinded", extra={"run": run.id, "analyst": analyst})
+            return self._coordinator.status(run.id)
+
     async def Results(self, run: wire.RunId, call: Call) -> None:
-        """Write to the `call` the findings of a finished `run`."""
+        """Write to the `call` the findings of a finished `run`, or a blinded one's diagnostics."""
         async with self._analyst(call, run):
             findings = await asyncio.to_thread(self._store.findings, run.id)
             if counts := self._store.settled(run.id, COUNTS):
                 findings = wire.Findings(feasibility=counts.encode())
+            elif findings is None and (found := self._store.settled(run.id, DIAGNOSTICS)):
+                findings = wire.Findings(diagnostics=found.encode())
             if findings is None:
                 raise InputError(f"run {run.id} has no results. See `causalrff study status`.")
             for frame in cut(findings.SerializeToString()):

@@ -50,7 +50,8 @@ def _cut_barred(coordinator: Coordinator) -> None:
 def _update_gauges(coordinator: Coordinator, statuses: list[wire.RunStatus]) -> None:
     metrics, folder = coordinator.metrics, coordinator.folder
     metrics.sites_connected.set(len(coordinator.links))
-    for label, state in (("waiting", wire.WAITING), ("running", wire.RUNNING)):
+    for state in (wire.WAITING, wire.RUNNING, wire.BLINDED):
+        label = wire.State.Name(state).lower()
         metrics.runs_open.labels(label).set(sum(status.state == state for status in statuses))
     own = keys.expiry(keys.read_certificate(folder.identity_file))
     metrics.expiry.labels("coordinator", folder.settings.host).set(own)

@@ -5,11 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from causalrff.api import (
+        Blinded,
         Feasible,
         InputError,
         Model,
         Result,
         RunError,
+        diagnose,
         feasibility,
         load,
         minimax_lower_bound,
@@ -18,11 +20,13 @@ if TYPE_CHECKING:
 
 __version__ = "0.2.0"
 __all__ = [
+    "Blinded",
     "Feasible",
     "InputError",
     "Model",
     "Result",
     "RunError",
+    "diagnose",
     "feasibility",
     "load",
     "minimax_lower_bound",

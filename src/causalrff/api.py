@@ -1,8 +1,9 @@
 """The Python interface."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Literal
@@ -15,23 +16,28 @@ from causalrff.common.errors import InputError, RunError
 from causalrff.common.models.transfer import minimax_lower_bound
 from causalrff.common.names import counted
 from causalrff.common.results import Caution, Estimate, Results
+from causalrff.common.results.blinding import Blinding, Diagnostics
 from causalrff.common.results.feasibility import Feasibility
 from causalrff.common.results.model import Model
-from causalrff.common.study.plan import read_study, read_with_order
+from causalrff.common.study.plan import Study, read_study, read_with_order
 from causalrff.report.feasibility import feasibility_rows, write_feasibility
-from causalrff.report.folder import read_folder, write_folder
+from causalrff.report.folder import read_folder, write_diagnostics, write_folder
 from causalrff.report.wording import answer
+from causalrff.server.pipeline.blinding import StillBlinded, now
+from causalrff.server.pipeline.infer.left_out import DescribedT
 from causalrff.server.pipeline.session import Progress
 from causalrff.simulation.feasibility import rehearse_feasibility
 from causalrff.simulation.sources import Mappings, Sources, empty_site_warning
 from causalrff.simulation.transcript import transcribing
 
 __all__ = [
+    "Blinded",
     "Feasible",
     "InputError",
     "Model",
     "Result",
     "RunError",
+    "diagnose",
     "feasibility",
     "load",
     "minimax_lower_bound",
@@ -149,10 +155,63 @@ def simulate(
     Raises `InputError` for a fault in a file or an argument, and `RunError` if the study cannot
     finish.
     """
+    if _plan(study).blinded:
+        raise InputError("the plan is blinded. Call diagnose(...), and then its unblind().")
+    sources = Sources.of_sites(sites, mappings)
+    return run_simulation(study, sources, transport, policy, _quiet, transcript)
+
+
+@dataclass(frozen=True, eq=False)
+class Blinded:
+    """A study that has stopped: `diagnostics` has all that diagnostics.json has."""
+
+    diagnostics: Diagnostics
+    _go_on: Callable[[Diagnostics], Result]
+
+    def save(self, folder: Path | str) -> None:
+        """Write diagnostics.json and diagnostics.html into `folder`."""
+        write_diagnostics(self.diagnostics, Path(folder))
+
+    def unblind(self) -> Result:
+        """Compute the effects. Raises `InputError` if the plan or the data have changed since."""
+        return self._go_on(self.diagnostics)
+
+    def __repr__(self) -> str:
+        return f"<Blinded study with {counted(len(self.diagnostics.warnings), 'warning')}>"
+
+
+def diagnose(
+    study: Path | str,
+    sites: Mapping[str, Source],
+    *,
+    mappings: Mappings | None = None,
+    transport: Transport = "memory",
+    policy: Path | str | None = None,
+    transcript: Path | str | None = None,
+) -> Blinded:
+    """Run a `study` that has `blinded = true` up to its diagnostics, and compute no effect.
+
+    `sites`, `mappings`, `transport`, `policy` and `transcript` are as for `simulate`.
+    """
+    if not _plan(study).blinded:
+        raise InputError("the plan is not blinded. Add blinded = true, or call simulate(...).")
+    sources = Sources.of_sites(sites, mappings)
+    run = partial(run_simulation, study, sources, transport, policy, _quiet, transcript)
+    try:
+        run()
+    except StillBlinded as stop:
+        return Blinded(stop.diagnostics, run)
+    raise AssertionError("a blinded study went past its diagnostics")
+
+
+def _plan(study: Path | str) -> Study:
     if not isinstance(study, str | PathLike):
         raise InputError("the study must be the path of a study file. Write it as TOML first.")
-    sources = Sources.of_sites(sites, mappings)
-    return run_simulation(study, sources, transport, policy, lambda stage, rounds: None, transcript)
+    return read_study(Path(study))
+
+
+def _quiet(stage: str, rounds: int) -> None:
+    pass
 
 
 def run_simulation(
@@ -162,10 +221,12 @@ def run_simulation(
     policy: Path | str | None,
     progress: Progress,
     transcript: Path | str | None = None,
+    seen: Diagnostics | None = None,
 ) -> Result:
     """`simulate` for the commands, which have their own `sources` of rows and show `progress`.
 
-    `study`, `transport`, `policy` and `transcript` are as for `simulate`.
+    `study`, `transport`, `policy` and `transcript` are as for `simulate`. A blinded study raises
+    `StillBlinded`, unless its diagnostics are those that were `seen` before.
     """
     if transport == "memory":
         from causalrff.simulation.memory import run
@@ -176,12 +237,31 @@ def run_simulation(
     rules = None if transcript is None else Policy()
     if policy is not None:
         rules = read_policy(Path(policy))
-    plan = read_study(Path(study))
+    plan = _plan(study)
+    if seen and not plan.blinded:
+        raise InputError("the plan is not blinded, so there is nothing to unblind.")
     sources, empty = sources.without_empty_sites(plan)
     with nullcontext() if transcript is None else transcribing(Path(transcript)) as wrap:
-        results, model = run(plan, sources, rules, progress, wrap)
-    if empty:
-        exact = not plan.privacy and min(empty.values()) >= results.min_cell
-        warnings = [*results.warnings, empty_site_warning(empty, counts_shown=exact)]
-        results = results.model_copy(update={"warnings": warnings})
-    return Result(results, model)
+        results, model = run(plan, sources, rules, progress, wrap, partial(_unblind, seen, empty))
+    return Result(_naming_empty(results, empty), model)
+
+
+def _naming_empty(found: DescribedT, empty: Mapping[str, int]) -> DescribedT:
+    if not empty:
+        return found
+    exact = not found.study.privacy and min(empty.values()) >= found.min_cell
+    warnings = [*found.warnings, empty_site_warning(empty, counts_shown=exact)]
+    return found.model_copy(update={"warnings": warnings})
+
+
+def _unblind(seen: Diagnostics | None, empty: Mapping[str, int], found: Diagnostics) -> Blinding:
+    """A rehearsal keeps no sites between its two steps, so the second repeats the first."""
+    found = _naming_empty(found, empty)
+    if seen is None:
+        raise StillBlinded(found)
+    if found.model_copy(update={"made": seen.made}) != seen:
+        raise InputError(
+            "the plan, the policy or the data have changed since the diagnostics were made. Make "
+            "them again before you unblind."
+        )
+    return Blinding(diagnostics=seen, unblinded=now())

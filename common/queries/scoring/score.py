@@ -186,7 +186,7 @@ SCORE = ScoreQuery()
 
 @dataclass(frozen=True, eq=False)
 class SiteScores(Record):
-    averages: AverageSums  # of one class, everybody
+    averages: AverageSums  # of one class, everybody; or of none before unblinding
     weights: WeightSums
     percentiles: Array  # (arms, 3), of the propensity
 
@@ -194,7 +194,7 @@ class SiteScores(Record):
 def site_score_shapes(study: Study) -> Shapes:
     """Those of `SiteScores` in this `study`."""
     return nested_shapes(
-        averages=AverageSums.shapes(study, 1),
+        averages=AverageSums.shapes(study, 0 if study.is_blind else 1),
         weights=WeightSums.shapes(study),
         percentiles=(len(study.arms), 3),
     )
@@ -226,6 +226,7 @@ class SiteScoreQuery(OwnQuery[ScoreRequest, SiteScores]):
         if not found.reporting[rows.place]:
             return zeros(SiteScores, site_score_shapes(rows.study))
         _, sums, weights, histogram = request.at_home(rows)
+        sums = sums[:0] if rows.study.is_blind else sums
         return SiteScores(
             sums.guarded() if found.guarded[rows.place] else sums,
             weights,

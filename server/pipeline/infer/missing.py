@@ -9,7 +9,7 @@ from causalrff.common.names import listed
 from causalrff.common.privacy.withholding import withhold
 from causalrff.common.queries.scoring.omission import incomplete_covariates
 from causalrff.common.queries.scoring.patients import outcome_units
-from causalrff.common.results import Caution, Results
+from causalrff.common.results import Caution, Described, Results
 from causalrff.common.results.diagnostics import (
     ARM_NAMES,
     MUCH_LOST,
@@ -80,8 +80,8 @@ def missing_confounders(
     )
 
 
-def missing_warnings(results: Results, scores: Scores) -> Iterator[Caution]:
-    """Those about what is missing, from the `results` and the `scores` behind them."""
+def lost_outcome_warnings(results: Described) -> Iterator[Caution]:
+    """The one for `results` in which many lack the outcome."""
     if any((arm.share or 0) > MUCH_LOST for arm in (results.missing_outcomes or {}).values()):
         yield Caution(
             code="outcomes_missing",
@@ -89,6 +89,11 @@ def missing_warnings(results: Results, scores: Scores) -> Iterator[Caution]:
             "have fared like patients with the same covariates and treatment who have one, which "
             "the data cannot check. Ask why they are missing, and weigh the tipping point.",
         )
+
+
+def missing_warnings(results: Results, scores: Scores) -> Iterator[Caution]:
+    """Those about what is missing, from the `results` and the `scores` behind them."""
+    yield from lost_outcome_warnings(results)
     names, found = list(results.study.covariates), results.missing_confounders
     if not (found and scores.confounding.any()):
         return

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from causalrff.common.names import listed, quoted
-from causalrff.common.results import Caution, Results
+from causalrff.common.results import Caution, Described, Results
 from causalrff.common.results.diagnostics import IMBALANCE, UNCONFIRMED
 from causalrff.common.results.estimates import Subgroup
 from causalrff.server.pipeline.infer.overlap import SEPARATED_ARMS
@@ -53,9 +53,8 @@ FRAGILE = 1.25  # an interval's E-value
 
 def result_warnings(results: Results, treatment_shares: dict[str, float]) -> Iterator[Caution]:
     """For `results`, where each covariate explains its `treatment_shares` of the arm's variance."""
-    yield from _overlap(results, treatment_shares)
+    yield from design_warnings(results, treatment_shares)
     yield from _fit(results)
-    yield from _balance(results)
     yield from _groups(results)
     yield from _heterogeneity(results)
     found, trial = results.e_value, results.study.treatment.probability is not None
@@ -66,6 +65,12 @@ def result_warnings(results: Results, treatment_shares: dict[str, float]) -> Ite
             f"both the treatment and the outcome {found.interval:.2f} times as likely would be "
             "enough to bring the interval to no effect.",
         )
+
+
+def design_warnings(results: Described, treatment_shares: dict[str, float]) -> Iterator[Caution]:
+    """Those that need no outcome. The `results` and `treatment_shares` are as above."""
+    yield from _overlap(results, treatment_shares)
+    yield from _balance(results)
 
 
 def outcome_revealed(results: Results, outcome_spreads: dict[str, float]) -> Iterator[Caution]:
@@ -90,7 +95,7 @@ def outcome_revealed(results: Results, outcome_spreads: dict[str, float]) -> Ite
         )
 
 
-def _overlap(results: Results, shares: dict[str, float]) -> Iterator[Caution]:
+def _overlap(results: Described, shares: dict[str, float]) -> Iterator[Caution]:
     overlap = results.overlap
     c_statistic = (overlap and overlap.c_statistic) or 0.5
     if c_statistic >= SEPARATED_ARMS:
@@ -168,7 +173,7 @@ def _fit(results: Results) -> Iterator[Caution]:
             )
 
 
-def _balance(results: Results) -> Iterator[Caution]:
+def _balance(results: Described) -> Iterator[Caution]:
     lines = sorted(results.balance or [], key=lambda line: -abs(line.after or 0))
     if names := list(dict.fromkeys(line.covariate for line in lines if line.flagged)):
         yield Caution(

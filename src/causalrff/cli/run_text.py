@@ -25,6 +25,8 @@ def describe_run(status: wire.RunStatus) -> str:
     if status.stages:
         last = status.stages[-1]
         lines.append(f"  Stage:      {last.name}, after {counted(last.rounds, 'round')} in all")
+    if status.state == wire.BLINDED:
+        lines.append("  Next:       `study results` has its diagnostics; then `study unblind`")
     if status.problem:
         lines.append(f"  Problem:    {status.problem}")
     sites = *left_out_lines(status), *waiting_lines(status, computing=True)

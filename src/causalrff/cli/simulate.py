@@ -20,6 +20,7 @@ from causalrff.common.errors import InputError
 
 if TYPE_CHECKING:
     from causalrff.api import Result
+    from causalrff.common.results.blinding import Diagnostics
     from causalrff.simulation.sources import Sources
 
 
@@ -46,11 +47,23 @@ def simulate(
         list[float] | None,
         typer.Option(metavar="NUMBER", help="Also show what this privacy would cost; repeat it."),
     ] = None,
+    unblind: Annotated[
+        bool,
+        typer.Option("--unblind", help="Go on from the diagnostics of a blinded study in --out."),
+    ] = False,
 ) -> None:
     """Rehearse a study on this machine, with every site's data at hand."""
+    from causalrff.cli.diagnostics_text import show_diagnostics
+    from causalrff.server.pipeline.blinding import StillBlinded
+
     sources = chosen_sources(site, data, site_column, mapping)
     if not epsilon:
-        _run(study, sources, transport, policy, out, transcript)
+        try:
+            _run(
+                study, sources, transport, policy, out, transcript, _seen(out) if unblind else None
+            )
+        except StillBlinded as stop:
+            show_diagnostics(stop.diagnostics, out, "run this command again with --unblind")
         return
     from causalrff.cli.epsilon_text import cost_table
     from causalrff.simulation.epsilons import plans_at, rehearse
@@ -88,13 +101,14 @@ def _run(
     policy: Path | None,
     out: Path | None,
     transcript: Path | None = None,
+    seen: "Diagnostics | None" = None,
 ) -> "Result":
     from causalrff.api import run_simulation
 
     if out is not None:
         _check_writable(out)
     with show_progress() as progress:
-        result = run_simulation(study, sources, transport, policy, progress, transcript)
+        result = run_simulation(study, sources, transport, policy, progress, transcript, seen)
     if transcript is not None:
         typer.echo(f"All that a coordinator would learn is in {transcript}.", err=True)
     if out is not None:
@@ -102,6 +116,14 @@ def _run(
         typer.echo(f"The results are in {out}; start with {out / 'report.html'}.", err=True)
     print_summary(result.results)
     return result
+
+
+def _seen(out: Path) -> "Diagnostics":
+    from causalrff.report.folder import read_diagnostics
+
+    if found := read_diagnostics(out):
+        return found
+    raise InputError(f"--unblind: {out} has no diagnostics. Run this without --unblind first.")
 
 
 def _check_writable(out: Path) -> None:

@@ -96,16 +96,22 @@ def watch(identity: Identity, run: RunId = None) -> None:
 
 
 def _watch(analyst: "Analyst", run: str) -> None:
-    follow(analyst, run)
-    whose = shlex.join([printable(run), "--identity", str(analyst.identity.file.parent)])
-    tell(f"Finished. Fetch it with `causalrff study results {whose} --out DIR`.")
+    done = (
+        "Stopped at its diagnostics. Fetch them" if follow(analyst, run) else "Finished. Fetch it"
+    )
+    tell(f"{done} with `causalrff study results {_whose(analyst, run)} --out DIR`.")
 
 
-def follow(analyst: "Analyst", run: str) -> None:
-    """Show the progress of an `analyst`'s `run` until it finishes, or raise why it does not."""
+def _whose(analyst: "Analyst", run: str) -> str:
+    return shlex.join([printable(run), "--identity", str(analyst.identity.file.parent)])
+
+
+def follow(analyst: "Analyst", run: str) -> bool:
+    """Show an `analyst`'s `run` until it stops, and say if it is blinded. A failure is raised."""
     from causalrff.cli.progress import show_progress
     from causalrff.cli.run_text import left_out_lines, waiting_lines
     from causalrff.client.analyst.calls import StageReporter, raise_unless_finished
+    from causalrff.proto.v1 import causalrff_pb2 as wire
 
     told: list[str] = []
 
@@ -120,7 +126,9 @@ def follow(analyst: "Analyst", run: str) -> None:
         for latest in analyst.watch(run, lambda cause: tell_once(f"Trying again: {cause}")):
             stages.show(latest)
             tell_once(*left_out_lines(latest), *waiting_lines(latest, computing=False))
-    raise_unless_finished(latest)
+    if latest.state != wire.BLINDED:
+        raise_unless_finished(latest)
+    return latest.state == wire.BLINDED
 
 
 @app.command()
@@ -129,15 +137,21 @@ def results(
     run: RunId = None,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="A folder to save in.")] = None,
 ) -> None:
-    """Print a finished run's effects, and save its result folder."""
+    """Print and save a run's results, or a blinded one's diagnostics."""
+    from causalrff.cli.diagnostics_text import show_diagnostics
     from causalrff.cli.feasibility_text import show_feasibility
     from causalrff.cli.summary import print_summary
     from causalrff.client.analyst.calls import raise_unless_finished
+    from causalrff.proto.v1 import causalrff_pb2 as wire
     from causalrff.report.folder import PAGE, write_folder
 
     analyst = open_analyst(identity)
     run = _or_latest(analyst, run)
-    raise_unless_finished(latest := analyst.status(run))
+    if (latest := analyst.status(run)).state == wire.BLINDED:
+        then = f"causalrff study unblind {_whose(analyst, run)}"
+        show_diagnostics(analyst.diagnostics(run), out, then)
+        return
+    raise_unless_finished(latest)
     if latest.feasibility:
         show_feasibility(analyst.feasibility(run), out)
         return
@@ -147,6 +161,32 @@ def results(
         write_folder(found, model, out)
         tell(f"The results are in {out}; start with {out / PAGE}.")
     print_summary(found)
+
+
+@app.command()
+def unblind(
+    identity: Identity,
+    run: Annotated[
+        str | None, typer.Argument(metavar="[ID]", help="Your only blinded run, unless told.")
+    ] = None,
+    wait: Annotated[bool, typer.Option("--wait", help="Watch the run until it ends.")] = False,
+) -> None:
+    """Let a blinded run compute its effects. This is final."""
+    from causalrff.proto.v1 import causalrff_pb2 as wire
+
+    analyst = open_analyst(identity)
+    if run is None:
+        blinded = [each.id for each in analyst.runs() if each.state == wire.BLINDED]
+        if len(blinded) != 1:
+            raise InputError(
+                f"{len(blinded) or 'none'} of your runs are waiting at their diagnostics. "
+                "See `causalrff study list`, and give the id of the one to unblind."
+            )
+        run = blinded[0]
+    analyst.unblind(run)
+    print(f"Run {printable(run)} is unblinded.", flush=True)
+    if wait:
+        _watch(analyst, run)
 
 
 @app.command()

@@ -26,14 +26,16 @@ def _paragraphs(results: "Results") -> Iterator[str]:
 
     if results.warnings:
         lines = (f"Warning ({each.code}): {each.message}" for each in results.warnings)
-        yield "\n".join(_wrapped(line, indent="  ") for line in lines)
-    yield _wrapped(f"{wording.answer(results)} {wording.assumption(results)}")
+        yield "\n".join(wrapped(line, indent="  ") for line in lines)
+    yield wrapped(f"{wording.answer(results)} {wording.assumption(results)}")
+    if results.blinding:
+        yield wrapped(wording.blinding(results.blinding))
     if privacy := results.privacy:
         split = ", ".join(f"{name} {share:.0%}" for name, share in privacy.split.items())
         absent = [f"Absent: {each.what}. {each.why}" for each in results.absent]
         spent = f"Private, with epsilon {privacy.epsilon:g} and delta {privacy.delta:g}"
         lines = (line for line in [f"{spent}{split and ': '}{split}.", *absent])
-        yield "\n".join(_wrapped(line, indent="  ") for line in lines)
+        yield "\n".join(wrapped(line, indent="  ") for line in lines)
     yield from _effects(results)
     yield from _over_time(results)
     if len(results.sites) > 1:
@@ -65,7 +67,7 @@ def _over_time(results: "Results") -> Iterator[str]:
             _line(f"Restricted mean, {outcome.unit}", mean, Units.of_estimate(mean)),
             _line("Hazard ratio", ratio, Units.of_ratios(results), sign=""),
         ]
-        yield f"{_table(lines)}\n{_wrapped(constancy(ratio))}".rstrip()
+        yield f"{_table(lines)}\n{wrapped(constancy(ratio))}".rstrip()
 
 
 def _sites(results: "Results") -> Iterator[str]:
@@ -129,6 +131,7 @@ def _name(name: str) -> str:
     return name if len(name) <= LONGEST_NAME else f"{name[: LONGEST_NAME - 11]}...{name[-8:]}"
 
 
-def _wrapped(text: str, indent: str = "") -> str:
+def wrapped(text: str, indent: str = "") -> str:
+    """The `text` to the terminal's width, with an `indent` after its first line."""
     width = min(max(shutil.get_terminal_size().columns, 40), 100)
     return textwrap.fill(printable(text), width, subsequent_indent=indent, break_on_hyphens=False)

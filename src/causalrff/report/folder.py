@@ -8,13 +8,15 @@ from pydantic import BaseModel, ValidationError
 from causalrff.common.errors import InputError, writing
 from causalrff.common.names import listed, printable
 from causalrff.common.results import FORMAT, Results
+from causalrff.common.results.blinding import Diagnostics
 from causalrff.common.results.estimates import Entry
 from causalrff.common.results.model import Model
 from causalrff.common.storage.replacing import current_file, finish_replacing, replace_files
-from causalrff.report.page import render_page
+from causalrff.report.page import render_diagnostics, render_page
 from causalrff.report.tables import TABLES, render_tables, table_names
 
 RESULTS, MODEL, PAGE = "results.json", "model.npz", "report.html"
+DIAGNOSTICS, DIAGNOSTICS_PAGE = "diagnostics.json", "diagnostics.html"
 _MEND = "Give the folder that a study's results were saved in."
 
 EntryT = TypeVar("EntryT", bound=Entry)
@@ -53,6 +55,16 @@ def write_folder(results: Results, model: Model, folder: Path) -> None:
     replace_files(folder, files | {MODEL: model.to_bytes()}, earlier)
 
 
+def write_diagnostics(found: Diagnostics, folder: Path) -> None:
+    """Save the diagnostics that a blinded study has `found` in `folder`."""
+    write_beside(found, DIAGNOSTICS, {DIAGNOSTICS_PAGE: render_diagnostics(found)}, folder)
+
+
+def read_diagnostics(folder: Path) -> Diagnostics | None:
+    """Those that `write_diagnostics` saved in `folder`, if any."""
+    return _read_beside(Diagnostics, DIAGNOSTICS, folder)
+
+
 def write_beside(entry: Entry, name: str, others: dict[str, str], folder: Path) -> None:
     """Save an `entry` that is not the results as `name`, and the texts of `others`, in `folder`.
 
@@ -61,7 +73,7 @@ def write_beside(entry: Entry, name: str, others: dict[str, str], folder: Path) 
     finish_replacing(folder)
     texts = {name: entry.model_dump_json(indent=1)} | others
     present = [each for each in texts if (folder / each).exists()]
-    if present and read_beside(type(entry), name, folder) is None:
+    if present and _read_beside(type(entry), name, folder) is None:
         raise InputError(
             f"{folder} already has {listed(present)}, which this would replace, and which no "
             "earlier run wrote. Choose another folder, or move them."
@@ -70,7 +82,7 @@ def write_beside(entry: Entry, name: str, others: dict[str, str], folder: Path) 
     replace_files(folder, {each: text.encode() for each, text in texts.items()}, present)
 
 
-def read_beside(kind: type[EntryT], name: str, folder: Path) -> EntryT | None:
+def _read_beside(kind: type[EntryT], name: str, folder: Path) -> EntryT | None:
     """The entry of this `kind` that `write_beside` saved in `folder` as `name`, if there is one."""
     try:
         return kind.model_validate_json(current_file(folder, name).read_bytes())

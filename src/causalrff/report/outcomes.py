@@ -7,7 +7,7 @@ function in `_BY_TYPE`.
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
-from causalrff.common.results import Results
+from causalrff.common.results import Described
 
 YES_NO = {"1": "0", "y": "n", "yes": "no", "true": "false"}
 """Labels that mean only "it happened", and their opposites. A sentence can do without them."""
@@ -42,12 +42,12 @@ class OutcomeWording:
         return ", ".join(filter(None, [self.difference, self.short_unit]))
 
 
-def outcome_wording(results: Results) -> OutcomeWording:
+def outcome_wording(results: Described) -> OutcomeWording:
     """The wording for the outcome of the study that gave `results`."""
     return _BY_TYPE[results.study.outcome.type](results)
 
 
-def _mean(results: Results) -> OutcomeWording:
+def _mean(results: Described) -> OutcomeWording:
     column = results.study.outcome.column
     return OutcomeWording(
         subject=f"the mean of {column}",
@@ -58,7 +58,7 @@ def _mean(results: Results) -> OutcomeWording:
     )
 
 
-def _risk(results: Results) -> OutcomeWording:
+def _risk(results: Described) -> OutcomeWording:
     outcome = results.study.outcome
     event = "" if outcome.event.lower() in YES_NO else f" = {outcome.event}"
     return OutcomeWording(
@@ -74,12 +74,12 @@ def _risk(results: Results) -> OutcomeWording:
     )
 
 
-def _risk_by_horizon(results: Results) -> OutcomeWording:
+def _risk_by_horizon(results: Described) -> OutcomeWording:
     outcome, risk = results.study.outcome, _risk(results)
     return replace(risk, subject=f"{risk.subject} by {outcome.horizon:g} {outcome.unit}")
 
 
-_BY_TYPE: dict[str, Callable[[Results], OutcomeWording]] = {
+_BY_TYPE: dict[str, Callable[[Described], OutcomeWording]] = {
     "continuous": _mean,
     "binary": _risk,
     "survival": _risk_by_horizon,

@@ -3,10 +3,11 @@
 import re
 from functools import cache
 
-from jinja2 import Environment, PackageLoader, StrictUndefined, Template
+from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from causalrff.common.names import counted
 from causalrff.common.results import Results
+from causalrff.common.results.blinding import Diagnostics
 from causalrff.common.results.diagnostics import IMBALANCE
 from causalrff.report import geometry, wording
 from causalrff.report.outcomes import outcome_wording
@@ -16,18 +17,30 @@ MOST_SITES = 40  # that a table or plot names; the CSV files have them all
 
 def render_page(results: Results) -> str:
     """The text of report.html for `results`."""
-    return _template().render(
-        r=results,
-        study=results.study,
-        outcome=outcome_wording(results),
-        units=wording.Units.of(results, percent=True),
-        names=wording.estimator_names(results),
-        shown_sites=wording.largest_sites(results, MOST_SITES),
+    return (
+        _environment()
+        .get_template("page.html")
+        .render(
+            r=results,
+            study=results.study,
+            outcome=outcome_wording(results),
+            units=wording.Units.of(results, percent=True),
+            names=wording.estimator_names(results),
+            shown_sites=wording.largest_sites(results, MOST_SITES),
+        )
+    )
+
+
+def render_diagnostics(found: Diagnostics) -> str:
+    """The text of diagnostics.html for what a blinded study has `found`."""
+    page = _environment().get_template("diagnostics.html")
+    return page.render(
+        r=found, study=found.study, shown_sites=wording.largest_sites(found, MOST_SITES)
     )
 
 
 @cache
-def _template() -> Template:
+def _environment() -> Environment:
     environment = Environment(
         loader=PackageLoader("causalrff.report"),
         autoescape=True,
@@ -39,7 +52,7 @@ def _template() -> Template:
         wording=wording, geometry=geometry, Axis=geometry.Axis, IMBALANCE=IMBALANCE, zip=zip
     )
     environment.filters.update(counted=counted, fixed=wording.fixed, minus=_true_minus)
-    return environment.get_template("page.html")
+    return environment
 
 
 def _true_minus(text: str) -> str:

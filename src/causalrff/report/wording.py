@@ -4,10 +4,12 @@ import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Self
 
 from causalrff.common.names import counted
-from causalrff.common.results import Estimate, Results
+from causalrff.common.results import Described, Estimate, Results
+from causalrff.common.results.blinding import Blinding
 from causalrff.common.results.diagnostics import MUCH_LOST, ArmName
 from causalrff.common.results.survival import MarginalHazardRatio
 from causalrff.report.outcomes import YES_NO, outcome_wording
@@ -75,7 +77,7 @@ def estimator_names(results: Results) -> dict[str, str]:
     return {key: names.get(key, key) for key in results.effects}
 
 
-def _arm_names(results: Results) -> tuple[str, str | None]:
+def _arm_names(results: Described) -> tuple[str, str | None]:
     """The control arm needs no name if it is merely the treatment's absence."""
     treatment = results.study.treatment
     if (treatment.treated.lower(), treatment.control.lower()) in YES_NO.items():
@@ -83,7 +85,7 @@ def _arm_names(results: Results) -> tuple[str, str | None]:
     return f"{treatment.column} = {treatment.treated}", treatment.control
 
 
-def question(results: Results) -> str:
+def question(results: Described) -> str:
     """The question that the study of `results` asked, as a sentence."""
     treated, control = _arm_names(results)
     against = f", compared with {control}," if control else ""
@@ -193,7 +195,28 @@ def _confounding(results: Results) -> str:
     return "This assumes that the covariates include every confounder."
 
 
-def largest_sites(results: Results, most: int) -> list[str]:
+def moment(when: datetime) -> str:
+    """The time `when`, as a report gives it."""
+    return f"{when.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
+
+
+def blinding(record: Blinding) -> str:
+    """When a study with this `record` was unblinded, relative to its diagnostics, in sentences."""
+    made = record.diagnostics.made
+    seconds = max(int((record.unblinded - made).total_seconds()), 0)
+    lengths = {"day": 86400, "hour": 3600, "minute": 60}
+    unit = next((name for name, length in lengths.items() if seconds >= 2 * length), "second")
+    text = (
+        f"The study was blinded: its diagnostics were made at {moment(made)}, before any outcome "
+        f"was used, and it was unblinded {counted(seconds // lengths.get(unit, 1), unit)} later, "
+        f"at {moment(record.unblinded)}."
+    )
+    if before := record.unblinded_before:
+        text += f" But another run of the same plan had been unblinded at {moment(before)}."
+    return text
+
+
+def largest_sites(results: Described, most: int) -> list[str]:
     """The `most` largest sites of `results`, in order of name, with 9 before 10."""
     by_size = sorted(results.sites, key=lambda site: -(results.sites[site].rows or 0))
     return sorted(by_size[:most], key=lambda site: re.sub(r"\d+", lambda n: n[0].zfill(20), site))

@@ -18,6 +18,7 @@ from causalrff.common.results import Results
 from causalrff.common.results.model import Model
 from causalrff.common.study.plan import Study
 from causalrff.proto.v1 import causalrff_pb2 as wire
+from causalrff.server.pipeline.blinding import Unblind, stay_blinded
 from causalrff.server.pipeline.session import Progress
 from causalrff.simulation.processes import SiteProcesses
 
@@ -39,9 +40,24 @@ class Loopback:
     processes: SiteProcesses
     folders: Mapping[str, Path]  # of the sites, by name
 
-    def conduct(self, study: Study, progress: Progress) -> tuple[Results, Model]:
-        """Run `study`, telling `progress`. A site that stops or refuses fails it at once."""
-        run, stages = self.analyst.submit(study).id, StageReporter(progress)
+    def conduct(
+        self, study: Study, progress: Progress, unblind: Unblind = stay_blinded
+    ) -> tuple[Results, Model]:
+        """Run `study`, telling `progress`. A site that stops or refuses fails it at once.
+
+        A blinded study gives its diagnostics to `unblind`.
+        """
+        run, stages, blinding = self.analyst.submit(study).id, StageReporter(progress), None
+        if (status := self._follow(run, stages)).state == wire.BLINDED:
+            blinding = unblind(self.analyst.diagnostics(run))
+            self.analyst.unblind(run)
+            status = self._follow(run, stages)
+        raise_unless_finished(status)
+        results, model = self.analyst.results(run)
+        results = results.model_copy(update={"blinding": blinding})
+        return results, model.with_own_weights(self._own_weights(run))
+
+    def _follow(self, run: str, stages: StageReporter) -> wire.RunStatus:
         with self._cancelling_on_loss(run):
             for status in self.analyst.watch(run, on_outage=_give_up):
                 stages.show(status)
@@ -55,9 +71,7 @@ class Loopback:
             raise SiteError(site, f"its process ended, with status {exit_status}")
         if held:
             raise SiteError(held[0].site, held[0].reason)
-        raise_unless_finished(status)
-        results, model = self.analyst.results(run)
-        return results, model.with_own_weights(self._own_weights(run))
+        return status
 
     def _own_weights(self, run: str) -> dict[str, Record]:
         """What each site kept at home, which only a simulation's user may see."""
@@ -151,18 +165,20 @@ def run(
     policy: Policy | None,
     progress: Progress,
     wrap: "Wrap | None" = None,
+    unblind: Unblind = stay_blinded,
     detour: Detour | None = None,
 ) -> tuple[Results, Model]:
     """The results and model of `study`, from a `federation` of `sources` under `policy`.
 
-    `progress` is told of each round. `wrap` and `detour` are as for `federation`.
+    `progress` is told of each round. `wrap` and `detour` are as for `federation`, and `unblind`
+    as for `Loopback.conduct`.
     """
     study = study.model_copy(update={"sites": tuple(sorted(sources.names))})
     if study.privacy:
         sources.cohorts(study)  # a private daemon goes on despite faults in its file
     try:
         with federation(study, sources, policy, detour, wrap) as loopback:
-            return loopback.conduct(study, progress)
+            return loopback.conduct(study, progress, unblind)
     except RunError as error:
         failure = error
     from causalrff.simulation.memory import MemoryFederation

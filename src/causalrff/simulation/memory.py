@@ -27,8 +27,9 @@ from causalrff.common.study.cohort import Cohort
 from causalrff.common.study.plan import Study
 from causalrff.proto.codes import meaning
 from causalrff.proto.v1 import causalrff_pb2 as wire
+from causalrff.server.pipeline.blinding import Unblind, stay_blinded
 from causalrff.server.pipeline.federation import DirectFederation, Federation
-from causalrff.server.pipeline.infer.left_out import under_plan
+from causalrff.server.pipeline.infer.left_out import naming_left_out, under_plan
 from causalrff.server.pipeline.session import Progress
 from causalrff.server.pipeline.stages import estimate
 
@@ -130,10 +131,12 @@ def run_cohorts(
     policy: Policy | None = None,
     progress: Progress = lambda stage, rounds: None,
     wrap: Callable[[Federation], Federation] | None = None,
+    unblind: Unblind = stay_blinded,
 ) -> tuple[Results, Model]:
     """Run a `study` on `cohorts` under a `policy`, telling `progress`.
 
-    The estimator sees the sites through any `wrap`. Each site gets its own model.
+    The estimator sees the sites through any `wrap`. Each site gets its own model. A blinded study
+    gives its diagnostics to `unblind`.
     """
     study = study.model_copy(update={"sites": tuple(sorted(cohorts))})
     left_out: list[LeftOut] = []
@@ -146,7 +149,11 @@ def run_cohorts(
             )
     federation = MemoryFederation(study.without([each.site for each in left_out]), cohorts, policy)
     with threadpool_limits(1):
-        results, model = estimate(wrap(federation) if wrap else federation, progress)
+        results, model = estimate(
+            wrap(federation) if wrap else federation,
+            progress,
+            lambda found: unblind(naming_left_out(study, left_out, found)),
+        )
     return under_plan(study, left_out, results, model.with_own_weights(federation.own_weights()))
 
 
@@ -156,7 +163,8 @@ def run(
     policy: Policy | None,
     progress: Progress,
     wrap: Callable[[Federation], Federation] | None = None,
+    unblind: Unblind = stay_blinded,
 ) -> tuple[Results, Model]:
     """As `run_cohorts`, on the rows that `sources` read."""
     study = study.model_copy(update={"sites": tuple(sorted(sources.names))})
-    return run_cohorts(study, sources.cohorts(study), policy, progress, wrap)
+    return run_cohorts(study, sources.cohorts(study), policy, progress, wrap, unblind)

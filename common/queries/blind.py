@@ -1,0 +1,103 @@
+"""The queries of a blinded study's first step, and the one that ends that step.
+
+Each is an ordinary query on rows without outcomes. It has a name of its own, and so its own masks,
+rounds and lines in the audit log. None lends a gradient: peer groups depend on the outcome, and a
+total over other sites than a later group's could be taken from that group's.
+"""
+
+from typing import Any, TypeVar, cast
+
+from causalrff.common.privacy.masks import Members
+from causalrff.common.queries.base import AnyQuery, OwnQuery, Query, SummedQuery, Unasked
+from causalrff.common.queries.cells import CELLS, VOTE
+from causalrff.common.queries.census import CENSUS
+from causalrff.common.queries.describe import DESCRIBE
+from causalrff.common.queries.ranks import RANKS
+from causalrff.common.queries.rows import Rows
+from causalrff.common.queries.scoring.profile import PROFILE
+from causalrff.common.queries.scoring.score import SCORE, SITE_SCORE
+from causalrff.common.queries.signature import SIGNATURE
+from causalrff.common.queries.tally import TALLY
+from causalrff.common.queries.tune import TUNE
+from causalrff.common.records import Shapes
+from causalrff.common.study.blind import blind_study
+from causalrff.common.study.plan import Study
+
+QueryT = TypeVar("QueryT", bound=AnyQuery)
+
+
+class BlindQuery(Query[Any, Any]):
+    """A `query` as it is asked before unblinding."""
+
+    def __init__(self, query: AnyQuery) -> None:
+        self._query = query
+        self.name = f"blind_{query.name}"
+        self.sends = f"Before unblinding: as {query.name}, on rows whose outcomes are removed."
+        if query is PROFILE:  # which is not asked again, and so not described elsewhere
+            self.sends = query.sends
+        self.max_rounds, self.request, self.reply = query.max_rounds, query.request, query.reply
+
+    def check_request(self, study: Study, request: Any) -> None:
+        self._query.check_request(blind_study(study), request)
+
+    def reply_shapes(self, study: Study, request: Any) -> Shapes:
+        return self._query.reply_shapes(blind_study(study), request)
+
+    def check_reply(self, study: Study, request: Any, reply: Any) -> None:
+        self._query.check_reply(blind_study(study), request, reply)
+
+    def compute(self, rows: Rows, request: Any) -> Any:
+        assert rows.study.is_blind
+        return self._query.compute(rows, request)
+
+
+class BlindOwnQuery(BlindQuery, OwnQuery[Any, Any]):
+    """A blind query whose replies the coordinator sees."""
+
+
+class BlindSummedQuery(BlindQuery, SummedQuery[Any, Any]):
+    """A summed `query` as it is asked before unblinding."""
+
+    def __init__(self, query: SummedQuery[Any, Any]) -> None:
+        super().__init__(query)
+        self._summed, self.encoding = query, query.encoding
+
+    def members(self, study: Study, request: Any) -> Members:
+        return self._summed.members(blind_study(study), request)
+
+    def label(self, request: Any) -> bytes:
+        # Under one mask, a site's replies with and without its outcomes could be subtracted.
+        return b"blind_" + self._summed.label(request)
+
+
+_ASKED = CENSUS, TALLY, RANKS, CELLS, VOTE, DESCRIBE, TUNE, SIGNATURE, PROFILE, SCORE, SITE_SCORE
+BLIND_QUERIES: dict[str, BlindQuery] = {
+    each.name: BlindSummedQuery(each) if isinstance(each, SummedQuery) else BlindOwnQuery(each)
+    for each in _ASKED
+}
+"""By the name of the ordinary query."""
+
+
+def blind(query: QueryT) -> QueryT:
+    """What stands for this `query` before unblinding."""
+    return cast(QueryT, BLIND_QUERIES[query.name])
+
+
+class UnblindQuery(OwnQuery[Unasked, Unasked]):
+    name = "unblind"
+    sends = (
+        "Nothing. Until this is in the site's audit log, the site answers only blind queries, and "
+        "afterwards it answers no new one."
+    )
+    max_rounds = 1
+    request = Unasked
+    reply = Unasked
+
+    def reply_shapes(self, study: Study, request: Unasked) -> Shapes:
+        return {}
+
+    def compute(self, rows: Rows, request: Unasked) -> Unasked:
+        return Unasked()
+
+
+UNBLIND = UnblindQuery()

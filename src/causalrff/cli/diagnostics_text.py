@@ -1,0 +1,33 @@
+"""A blinded study's diagnostics on the terminal."""
+
+import sys
+from pathlib import Path
+
+from causalrff.cli.run_text import table
+from causalrff.cli.summary import MOST_SITES, wrapped
+from causalrff.common.results.blinding import Diagnostics
+from causalrff.report.folder import DIAGNOSTICS_PAGE, write_diagnostics
+from causalrff.report.wording import largest_sites
+
+
+def show_diagnostics(found: Diagnostics, out: Path | None, then: str) -> None:
+    """Save what was `found` in any folder `out`, and print it, with the command to run `then`."""
+    if out:
+        write_diagnostics(found, out)
+        print(f"The diagnostics are in {out / DIAGNOSTICS_PAGE}.", file=sys.stderr)
+    for each in found.warnings:
+        print(wrapped(f"Warning ({each.code}): {each.message}", indent="  "))
+    sites = {site: found.sites[site] for site in largest_sites(found, MOST_SITES)}
+    lines = [
+        [
+            site,
+            *("-" if n is None else f"{n:,}" for n in (p.rows, p.treated, p.control, p.excluded)),
+        ]
+        for site, p in [*sites.items(), ("All sites", found.total)]
+    ]
+    print(table(["Site", "Patients", "Treated", "Control", "Excluded"], lines), end="\n\n")
+    if after := [abs(line.after) for line in found.balance if line.after is not None]:
+        print(f"After weighting, the largest standardised difference is {max(after):.3f}.")
+    if found.overlap and found.overlap.c_statistic is not None:
+        print(f"The probability of treatment has a c-statistic of {found.overlap.c_statistic:.2f}.")
+    print(f"The study is blinded, and no effect has been computed. To go on: {then}")
