@@ -14,7 +14,7 @@ from causalrff.common.privacy.accounting import epsilon_of
 from causalrff.common.privacy.exact import UNIT
 from causalrff.common.queries.private import census, gradients, scores
 from causalrff.common.queries.private.allowed import releases_for
-from causalrff.common.queries.private.features import Basis, Waves
+from causalrff.common.queries.private.features import PrivateBasis, Waves
 from causalrff.common.queries.rows import Rows
 from causalrff.common.study.cohort import Cohort
 from causalrff.common.study.plan import Study
@@ -47,7 +47,7 @@ def _rounds():
     """Every reply that one run may have, in order."""
     half, tiny = np.array(0.5), np.array(1e-3)
     scaling = Scaling(np.array([0]), np.zeros(1), np.ones(1), half, half, half)
-    basis = Basis(scaling, Waves(np.zeros((1, 0)), np.zeros(0)), np.eye(2)[1:], np.eye(2)[0])
+    basis = PrivateBasis(scaling, Waves(np.zeros((1, 0)), np.zeros(0)), np.eye(2)[1:], np.eye(2)[0])
     # The model is sure that the patient is untreated and has no event.
     model = basis, np.array([[-9.0, 0], [0, 0]]), np.array([-9.0, 0]), np.array(0.0)
     radii = np.sqrt([2 * (1 + 1.5**2), 2])
@@ -63,7 +63,7 @@ def _rounds():
         "curvature": gradients.CurvatureRequest(basis, np.array(1.0)),
         "bend": scan,
         "scan": scan,
-        "score": scores.ScoreRequest(*model, ranges),
+        "score": scores.PrivateScoreRequest(*model, ranges),
     }
     return [(r, requests[r.name]) for r in releases_for(STUDY) for _ in range(r.max_rounds)]
 

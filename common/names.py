@@ -29,6 +29,7 @@ def repeated(names: Iterable[str]) -> list[str]:
 
 
 def nearest(name: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
+    """The one of the `known` names that is most like `name`, if its likeness passes `cutoff`."""
     spellings = {fold(candidate): candidate for candidate in known}
     found = difflib.get_close_matches(fold(name)[:200], spellings, n=1, cutoff=cutoff)
     return spellings[found[0]] if found else None

@@ -9,7 +9,7 @@ from pydantic import ConfigDict, Field, Strict, field_validator
 
 from causalrff.common.names import quoted
 from causalrff.common.study.settings_file import Number, Settings
-from causalrff.common.study.tables import Code, Name, Table
+from causalrff.common.study.tables import Code, Name, SettingsTable
 
 DecimalMark = Literal[".", ","]
 DateOrder = Literal["dmy", "mdy", "ymd"]
@@ -17,7 +17,7 @@ DateOrder = Literal["dmy", "mdy", "ymd"]
 _TEXT_ENCODINGS = re.compile(r"ascii|(utf-(8|16|32)|cp|iso8859|mac|koi8|gb|big5|shift_jis|euc).*")
 
 
-class ColumnMapping(Table):
+class ColumnMapping(SettingsTable):
     """One column's name, codes and units at a site."""
 
     column: Name | None = None

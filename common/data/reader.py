@@ -26,7 +26,7 @@ from causalrff.common.data.fields import (
 from causalrff.common.data.follow_up import FollowUp
 from causalrff.common.data.identities import ClusterDecoder, Identities
 from causalrff.common.data.opening import open_table
-from causalrff.common.data.rows import KEPT, CohortBuilder, Rows, append_rows
+from causalrff.common.data.rows import KEPT, CohortBuilder, ReadBatch, append_rows
 from causalrff.common.data.screening import site_faults
 from causalrff.common.data.table import LINE, UNCALCULATED
 from causalrff.common.names import quoted
@@ -116,7 +116,7 @@ class Reader:
             append_rows(covariates, rows.covariates)
         return covariates
 
-    def rows(self, only: SiteLines | None = None, keep_empty: bool = False) -> Iterator[Rows]:
+    def rows(self, only: SiteLines | None = None, keep_empty: bool = False) -> Iterator[ReadBatch]:
         """Decoded batches: `only` some lines if given, and empty rows too if `keep_empty`."""
         waiting = []  # for a later batch to show if 01/02/2024 has its day or its month first
         for batch in self.table.rows(self.positions.values(), keep_empty):
@@ -165,7 +165,7 @@ class Reader:
             return batch[str(self.positions[field.name])]
         return pl.Series(dtype=pl.String).extend_constant(None, batch.height)
 
-    def _decode(self, batch: pl.DataFrame, sites: Array) -> Rows:
+    def _decode(self, batch: pl.DataFrame, sites: Array) -> ReadBatch:
         lines, status, time = batch[LINE], None, None
         reasons = np.full(batch.height, KEPT)
         # An ineligible row's other cells are no concern of the study's.
@@ -201,7 +201,7 @@ class Reader:
             clusters = cluster.decode(self._cells(batch, cluster.field), lines, kept)
         treatment, outcome = found[Role.TREATMENT], found[Role.OUTCOME]
         places = lines.to_numpy()
-        return Rows(
+        return ReadBatch(
             covariates, treatment, outcome, reasons, failed, sites, places, clusters, status, time
         )
 

@@ -14,7 +14,7 @@ KEPT = -1
 
 
 @dataclass(frozen=True)
-class Rows:
+class ReadBatch:
     """One batch, with the rows that the study leaves out."""
 
     covariates: Array
@@ -28,7 +28,7 @@ class Rows:
     status: Array | None  # of a survival outcome, even where its time is missing
     time: Array | None
 
-    def take(self, which: Array) -> "Rows":
+    def take(self, which: Array) -> "ReadBatch":
         """The rows at the indexes `which`."""
         return replace(self, **{name: a[which] for name, a in vars(self).items() if a is not None})
 
@@ -57,7 +57,7 @@ class CohortBuilder:
         # And of those that have a status, but no time.
         self.untimed = {status: self.lines.copy() for status in (CENSORED, EVENT, COMPETING)}
 
-    def add(self, rows: Rows) -> None:
+    def add(self, rows: ReadBatch) -> None:
         """Keep or count each of `rows`."""
         kept = rows.reasons == KEPT
         eligible = kept | (rows.reasons >= self._criteria)

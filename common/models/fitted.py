@@ -103,9 +103,10 @@ class PosteriorModel(Record):
         outcomes = mean(predictions)
         effects = outcomes[:, :, 1] - outcomes[:, :, 0]
         step = np.sqrt(self.weights[self.source[site]].left_out[1]) / 2
-        unseen = (mean(predictions[:, :1] + step) - mean(predictions[:, :1] - step))[:, 0, 1]
+        omitted = (mean(predictions[:, :1] + step) - mean(predictions[:, :1] - step))[:, 0, 1]
         variance = (
-            np.mean((effects[:, 1:] - effects[:, :1]) ** 2, axis=1) * self.design_effect + unseen**2
+            np.mean((effects[:, 1:] - effects[:, :1]) ** 2, axis=1) * self.design_effect
+            + omitted**2
         )
         effect, margin, bound = effects[:, 0], ndtri(0.975) * np.sqrt(variance), kind.largest_effect
         low, high = np.clip([effect - margin, effect + margin], -bound, bound)

@@ -89,11 +89,6 @@ class TuneQuery(SummedQuery[TuneRequest, Evidence]):
         return Evidence(loss, gradient)
 
 
-def covered_parameters(roster: Roster, model: str) -> int:
-    """How many of a `model`'s parameters the rows of the `roster` allow a gradient for."""
-    return int(budgets(roster, roster.everybody, model).max())
-
-
 def _samples(rows: Rows, basis: Basis) -> list[tuple[list[Array], int]]:
     """For each model: blocks of the target, contrast and linear columns, and its site's budget."""
     layout, roster = basis.layout, basis.layout.roster

@@ -26,7 +26,7 @@ from causalrff.common.study.tables import (
     Name,
     Outcome,
     Privacy,
-    Table,
+    SettingsTable,
     Treatment,
 )
 
@@ -44,7 +44,7 @@ __all__ = [
 ]
 
 
-class Study(Table):
+class Study(SettingsTable):
     format: Literal[1] = 1
     name: Name
     sites: tuple[Label, ...] = Field(default=(), max_length=limits.MAX_SITES)

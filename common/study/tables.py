@@ -50,7 +50,7 @@ TimeUnit = Literal["hours", "days", "weeks", "months", "years"]
 DAYS_IN = {"hours": 1 / 24, "days": 1.0, "weeks": 7.0, "months": 365.25 / 12, "years": 365.25}
 
 
-class Table(Settings):
+class SettingsTable(Settings):
     """A table whose keys must agree with one another."""
 
     def _faults(self) -> Iterator[str]:
@@ -74,7 +74,7 @@ def _level_faults(levels: Sequence[str]) -> Iterator[str]:
         yield f"levels has {listed(twice)} twice (letter case and spaces do not count). Keep one."
 
 
-class Treatment(Table):
+class Treatment(SettingsTable):
     column: Name
     treated: Label = "1"
     control: Label = "0"
@@ -106,7 +106,7 @@ class Treatment(Table):
             yield f"treated and control are both {quoted(self.treated)}. Give each arm's label."
 
 
-class Outcome(Table):
+class Outcome(SettingsTable):
     """What happens to a patient: a number, an event, or the time to one."""
 
     column: Name
@@ -169,7 +169,7 @@ class Outcome(Table):
             )
 
 
-class Covariate(Table):
+class Covariate(SettingsTable):
     type: Literal["continuous", "categorical", "binary"]
     min: Bound | None = None
     max: Bound | None = None
@@ -190,7 +190,7 @@ class Covariate(Table):
             yield 'levels are for type = "categorical". Remove them, or change the type.'
 
 
-class Criterion(Table):
+class Criterion(SettingsTable):
     min: Bound | None = None
     max: Bound | None = None
     levels: SortedLabels = Field(default=(), max_length=limits.MAX_SITES)
@@ -203,7 +203,7 @@ class Criterion(Table):
             yield f"min ({self.min:g}) is above max ({self.max:g}), so nobody is eligible."
 
 
-class ModelSettings(Table):
+class ModelSettings(SettingsTable):
     kernel: KernelName = "gaussian"
     frequencies: Whole = Field(default=256, ge=1, le=limits.MAX_FREQUENCIES)
     transfer: Literal["learned", "pooled", "none"] = "learned"
@@ -211,7 +211,7 @@ class ModelSettings(Table):
     sampler: Literal["variational", "metropolis"] = "variational"
 
 
-class Privacy(Table):
+class Privacy(SettingsTable):
     """The (ε, δ) that each site may spend on each of its patients in one run."""
 
     epsilon: Number = Field(ge=0.001, le=1e9)  # beyond these the noise does not fit its integers

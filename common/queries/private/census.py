@@ -56,10 +56,10 @@ class Count(Release[Unasked, Counts]):
 
 @dataclass(frozen=True, eq=False)
 class Tallies(Record):
-    indicators: Array  # (columns that are not continuous,), over `Tally.radius`
+    indicators: Array  # (columns that are not continuous,), over `TallyLevels.radius`
 
 
-class Tally(Release[Unasked, Tallies]):
+class TallyLevels(Release[Unasked, Tallies]):
     name = "tally"
     sends = "How many patients have each level of a covariate, a gap in it, or a binary outcome."
     max_rounds = 1
@@ -194,4 +194,4 @@ class Correlate(Release[CorrelateRequest, Products]):
         return {"products": UnitRows.of(vector).total(UnitRows.of(grouped))}
 
 
-COUNT, TALLY, LOCATE, GAUGE, CORRELATE = Count(), Tally(), Locate(), Gauge(), Correlate()
+COUNT, TALLY, LOCATE, GAUGE, CORRELATE = Count(), TallyLevels(), Locate(), Gauge(), Correlate()

@@ -40,7 +40,7 @@ def most_waves(study: Study) -> int:
 
 
 @dataclass(frozen=True, eq=False)
-class Basis(Record):
+class PrivateBasis(Record):
     """A constant, and then the rotated inputs and waves. Every head has these features."""
 
     scaling: Scaling
@@ -84,10 +84,10 @@ class Basis(Record):
 
 
 @dataclass(frozen=True, eq=False)
-class SiteModel(Record):
+class PrivateModel(Record):
     """One site's heads as they stand. Requests that need the model extend it."""
 
-    basis: Basis
+    basis: PrivateBasis
     outcome: Array  # (2, features): the baseline's weights, and the effect's
     propensity: Array  # (features,), or (0,) in a trial
     share: Array  # (): the site's treated share, as the coordinator has it from noisy counts

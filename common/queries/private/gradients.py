@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from causalrff.common.privacy.exact import UnitRows, snap
-from causalrff.common.queries.private.features import EFFECT_GAIN, Basis, SiteModel, Waves
+from causalrff.common.queries.private.features import EFFECT_GAIN, PrivateBasis, PrivateModel, Waves
 from causalrff.common.queries.private.release import Release
 from causalrff.common.queries.rows import Chunk, Rows
 from causalrff.common.records import Array, Arrays, Record, Shapes, expect_shape
@@ -16,7 +16,7 @@ SCAN_ROUNDS = 3
 PROBES = 64
 
 
-def features_of(rows: Rows, chunk: Chunk, model: SiteModel) -> Array:
+def features_of(rows: Rows, chunk: Chunk, model: PrivateModel) -> Array:
     return rows.cached(chunk.index, lambda: model.basis.features(rows.study, chunk.covariates))
 
 
@@ -27,21 +27,21 @@ def _weighted(design: Array) -> UnitRows:
 
 
 @dataclass(frozen=True, eq=False)
-class DescendRequest(SiteModel):
+class DescendRequest(PrivateModel):
     reach: Array  # (): the outcome's residuals are divided by this, and clipped to ±1
     radii: Array  # (2,): the outcome's and the propensity's features are divided by these
     round: Array  # (), so that weights which come again get fresh noise
 
 
 @dataclass(frozen=True, eq=False)
-class Slopes(Record):
+class NoisyGradients(Record):
     outcome: Array  # (2, features)
     outcome_misfit: Array  # (): the sum of squared clipped residuals
     propensity: Array  # (features,), or (0,) in a trial
     propensity_misfit: Array  # (), or (0,) in a trial
 
 
-class Descend(Release[DescendRequest, Slopes]):
+class Descend(Release[DescendRequest, NoisyGradients]):
     """Features and residuals are clipped apart.
 
     So a row's weight does not depend on its outcome, and a logistic fit stays unbiased.
@@ -51,7 +51,7 @@ class Descend(Release[DescendRequest, Slopes]):
     sends = "The gradient of the model's loss, and the sum of its squared errors."
     max_rounds = DESCENT_ROUNDS
     request = DescendRequest
-    reply = Slopes
+    reply = NoisyGradients
 
     def check_request(self, study: Study, request: DescendRequest) -> None:
         request.check(study)
@@ -67,7 +67,7 @@ class Descend(Release[DescendRequest, Slopes]):
             "propensity_misfit": () if request.propensity.size else (0,),
         }
 
-    def compute(self, rows: Rows, request: DescendRequest) -> Slopes:
+    def compute(self, rows: Rows, request: DescendRequest) -> NoisyGradients:
         rows.enter((request.basis.digest, float(request.share), *request.radii.tolist()))
         return super().compute(rows, request)
 
@@ -93,7 +93,7 @@ class Descend(Release[DescendRequest, Slopes]):
 
 @dataclass(frozen=True, eq=False)
 class CurvatureRequest(Record):
-    basis: Basis
+    basis: PrivateBasis
     radius: Array  # ()
 
 
@@ -123,7 +123,7 @@ class Curvature(Release[CurvatureRequest, FeatureProducts]):
 
 
 @dataclass(frozen=True, eq=False)
-class ScanRequest(SiteModel):
+class ScanRequest(PrivateModel):
     probes: Waves
     reach: Array  # ()
     radius: Array  # ()

@@ -7,7 +7,7 @@ import numpy as np
 
 from causalrff.common.privacy.exact import UnitRows
 from causalrff.common.queries.private.census import arms
-from causalrff.common.queries.private.features import SiteModel
+from causalrff.common.queries.private.features import PrivateModel
 from causalrff.common.queries.private.release import Release
 from causalrff.common.queries.rows import Chunk, Rows
 from causalrff.common.records import Array, Arrays, Record, Shapes, expect_shape
@@ -37,7 +37,7 @@ class Ranges(Record):
 
 
 @dataclass(frozen=True, eq=False)
-class ScoreRequest(SiteModel):
+class PrivateScoreRequest(PrivateModel):
     ranges: Ranges
 
 
@@ -54,7 +54,7 @@ class ScoreSums(Record):
     subgroups: Array  # (subgroups, 3), over √(the plan's subgroup covariates)
 
 
-class Score(Release[ScoreRequest, ScoreSums]):
+class Score(Release[PrivateScoreRequest, ScoreSums]):
     """Inverse-probability weights are capped, so that a score seldom needs clipping.
 
     Clipping a score is biased even when the outcome's model is right. Capping its weight is not.
@@ -66,15 +66,15 @@ class Score(Release[ScoreRequest, ScoreSums]):
         "model's effect and of each arm's outcome; and how much was clipped."
     )
     max_rounds = 1
-    request = ScoreRequest
+    request = PrivateScoreRequest
     reply = ScoreSums
 
-    def check_request(self, study: Study, request: ScoreRequest) -> None:
+    def check_request(self, study: Study, request: PrivateScoreRequest) -> None:
         request.check(study)
         for name, array in request.ranges.arrays().items():
             expect_shape(name, array, *([] if name == "residual" else [2]))
 
-    def reply_shapes(self, study: Study, request: ScoreRequest) -> Shapes:
+    def reply_shapes(self, study: Study, request: PrivateScoreRequest) -> Shapes:
         return {
             **dict.fromkeys(("effect", "control", "model"), ()),
             **dict.fromkeys(("crude", "trimmed"), (2,)),
@@ -82,7 +82,7 @@ class Score(Release[ScoreRequest, ScoreSums]):
             "subgroups": (len(subgroup_levels(study)), 3),
         }
 
-    def totals(self, rows: Rows, chunk: Chunk, request: ScoreRequest) -> Arrays:
+    def totals(self, rows: Rows, chunk: Chunk, request: PrivateScoreRequest) -> Arrays:
         study, ranges = rows.study, request.ranges
         features = request.basis.features(study, chunk.covariates)
         means = request.outcomes(study, features, np.array([[0.0], [1.0]]))

@@ -19,9 +19,9 @@ from causalrff.server.pipeline.infer.contrasts import (
     difference,
     unavailable,
 )
-from causalrff.server.pipeline.private.census import CLEAR, Census
-from causalrff.server.pipeline.private.fit import Fit
-from causalrff.server.pipeline.private.scoring import Scores, score_variance
+from causalrff.server.pipeline.private.census import CLEAR, NoisyCensus
+from causalrff.server.pipeline.private.fit import PrivateFit
+from causalrff.server.pipeline.private.scoring import PrivateScores, score_variance
 
 DROWNED = "the noise hides so few patients"
 NO_OVERLAP_LOSS = 0.55  # of the weight: each patient who could have had only one arm loses 1
@@ -32,7 +32,12 @@ class Average:
     """Over some of the sites."""
 
     def __init__(
-        self, study: Study, census: Census, fit: Fit, scores: Scores, sites: Array
+        self,
+        study: Study,
+        census: NoisyCensus,
+        fit: PrivateFit,
+        scores: PrivateScores,
+        sites: Array,
     ) -> None:
         self._study, self._census, self._fit, self._ranges = study, census, fit, scores.ranges
         self._kind = study.outcome.kind

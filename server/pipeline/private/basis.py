@@ -5,10 +5,10 @@ import math
 import numpy as np
 from scipy.linalg import block_diag
 
-from causalrff.common.queries.private.features import Basis, Waves
+from causalrff.common.queries.private.features import PrivateBasis, Waves
 from causalrff.common.queries.private.gradients import CURVATURE, CurvatureRequest
 from causalrff.common.records import Array
-from causalrff.server.pipeline.private.census import Census, beyond_noise
+from causalrff.server.pipeline.private.census import NoisyCensus, beyond_noise
 from causalrff.server.pipeline.private.pursuit import overlap
 from causalrff.server.pipeline.private.replies import ask_all
 from causalrff.server.pipeline.session import Session
@@ -19,12 +19,12 @@ LEAST_SQUARE = 0.1  # of a feature: steps in a flatter one would magnify the noi
 LINEAR_RIDGE, WAVE_RIDGE = 0.3, 0.1  # added to variances before whitening, to keep rare rows short
 
 
-def covariance_power(census: Census, power: float) -> Array:
+def covariance_power(census: NoisyCensus, power: float) -> Array:
     values, axes = np.linalg.eigh(census.covariance)
     return np.asarray((axes * values**power) @ axes.T)
 
 
-def waves_at(census: Census, frequencies: Array) -> Waves:
+def waves_at(census: NoisyCensus, frequencies: Array) -> Waves:
     return Waves(
         covariance_power(census, -0.5) @ frequencies, np.exp(-0.5 * np.sum(frequencies**2, axis=0))
     )
@@ -41,7 +41,7 @@ def _in_turn(covariance: Array, ridge: float) -> tuple[Array, Array]:
     return change, np.maximum(np.sum(change * (covariance @ change), axis=0), LEAST_SQUARE)
 
 
-def build_basis(census: Census, frequencies: Array) -> tuple[Basis, Array]:
+def build_basis(census: NoisyCensus, frequencies: Array) -> tuple[PrivateBasis, Array]:
     """The level, the inputs, and each wave's cosine and sine; and each feature's mean square."""
     inputs, waves = frequencies.shape
     level = max(1.0, math.sqrt(inputs) / 2.5)
@@ -51,13 +51,13 @@ def build_basis(census: Census, frequencies: Array) -> tuple[Basis, Array]:
     change, squares = _in_turn(covariance, WAVE_RIDGE)
     rotation = block_diag(np.zeros((0, 1)), axes / np.sqrt(values + LINEAR_RIDGE), paired @ change)
     offset = level * np.eye(1 + len(rotation))[0]
-    basis = Basis(census.scaling, waves_at(census, frequencies), rotation, offset)
+    basis = PrivateBasis(census.scaling, waves_at(census, frequencies), rotation, offset)
     return basis, np.concatenate([[level**2], values / (values + LINEAR_RIDGE), squares])
 
 
 def straighten(
-    session: Session, census: Census, basis: Basis, squares: Array
-) -> tuple[Basis, Array]:
+    session: Session, census: NoisyCensus, basis: PrivateBasis, squares: Array
+) -> tuple[PrivateBasis, Array]:
     """The same span, with the waves made uncorrelated on the real rows, which are seldom normal."""
     radius, rows = RADIUS * math.sqrt(squares.sum()), census.rows
     seen = ask_all(session, CURVATURE, CurvatureRequest(basis, np.array(radius))).products
@@ -73,5 +73,7 @@ def straighten(
     change[waves, waves], squares = _in_turn(remaining, LINEAR_RIDGE)
     change[line, waves] = -fitted @ change[waves, waves]
     squares = np.append(np.diag(products)[line], squares)
-    straight = Basis(basis.scaling, basis.waves, basis.rotation @ change, basis.offset @ change)
+    straight = PrivateBasis(
+        basis.scaling, basis.waves, basis.rotation @ change, basis.offset @ change
+    )
     return straight, np.maximum(squares, LEAST_SQUARE)

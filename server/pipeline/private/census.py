@@ -27,7 +27,7 @@ LEAST_VARIANCE = 0.1
 
 
 @dataclass(frozen=True, eq=False)
-class Census(Record):
+class NoisyCensus(Record):
     counts: Array  # (sites, 2), noisy, so perhaps negative
     count_noise: Array  # ()
     gaps: Array  # (covariates,): the share that lack each, or 0 where the noise hides it
@@ -66,7 +66,7 @@ def _two_armed(counts: Array, noise: float) -> Array:
     return np.asarray(~np.any((counts < hidden) & (expected > 4 * hidden), axis=1))
 
 
-def take_census(session: Session) -> Census:
+def take_census(session: Session) -> NoisyCensus:
     study, sites = session.study, len(session.sites)
     counts, count_noise = ask_all(session, COUNT, Unasked()).arms, COUNT.noise(study)["arms"]
     arms = _usable_arms(counts, count_noise)
@@ -110,7 +110,7 @@ def take_census(session: Session) -> Census:
         variance[kept],
         product_noise * math.sqrt(sites * products.shape[1]) / total,
     )
-    return Census(
+    return NoisyCensus(
         counts,
         np.array(count_noise),
         gaps,

@@ -21,15 +21,19 @@ from causalrff.server.pipeline.infer.sensitivity import e_value
 from causalrff.server.pipeline.infer.sharing import transfer
 from causalrff.server.pipeline.private import notes
 from causalrff.server.pipeline.private.averages import DROWNED, Average
-from causalrff.server.pipeline.private.census import Census
-from causalrff.server.pipeline.private.fit import Fit
+from causalrff.server.pipeline.private.census import NoisyCensus
+from causalrff.server.pipeline.private.fit import PrivateFit
 from causalrff.server.pipeline.private.latent import LatentFit
-from causalrff.server.pipeline.private.scoring import Scores
+from causalrff.server.pipeline.private.scoring import PrivateScores
 from causalrff.server.pipeline.session import Session
 
 
 def findings(
-    session: Session, census: Census, fit: Fit, scores: Scores, latent: LatentFit | None
+    session: Session,
+    census: NoisyCensus,
+    fit: PrivateFit,
+    scores: PrivateScores,
+    latent: LatentFit | None,
 ) -> Results:
     study, sites = session.study, session.sites
     assert study.privacy
@@ -91,7 +95,7 @@ def findings(
 
 def _compare(
     study: Study,
-    census: Census,
+    census: NoisyCensus,
     over: Callable[[Array], Average],
     sites: Array,
 ) -> tuple[Effects, Contrasts]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from causalrff.common.queries.private.features import EFFECT_GAIN, Basis, SiteModel
+from causalrff.common.queries.private.features import EFFECT_GAIN, PrivateBasis, PrivateModel
 from causalrff.common.queries.private.gradients import DESCEND, DESCENT_ROUNDS, DescendRequest
 from causalrff.common.records import Array, Record
 from causalrff.server.pipeline.private.basis import (
@@ -14,7 +14,7 @@ from causalrff.server.pipeline.private.basis import (
     build_basis,
     straighten,
 )
-from causalrff.server.pipeline.private.census import Census
+from causalrff.server.pipeline.private.census import NoisyCensus
 from causalrff.server.pipeline.private.descent import Descent
 from causalrff.server.pipeline.private.replies import ask_each
 from causalrff.server.pipeline.private.scan import Scanner, Search
@@ -35,8 +35,8 @@ UNSEEN_VARIANCE = np.array([[0.1], [0.05]])
 
 
 @dataclass(frozen=True, eq=False)
-class Fit(Record):
-    basis: Basis
+class PrivateFit(Record):
+    basis: PrivateBasis
     squares: Array  # (features,): each one's mean square
     treated_shares: Array  # (sites,)
     outcome: Array  # (sites, 2, features)
@@ -49,13 +49,17 @@ class Fit(Record):
     chance_bias: Array  # (DRAWS, sites): what comes of both heads' errors agreeing by chance
     factor: Array  # (): the transfer factor
 
-    def models(self) -> list[SiteModel]:
+    def models(self) -> list[PrivateModel]:
         return _models(self.basis, self.outcome, self.propensity, self.treated_shares)
 
 
-def _models(basis: Basis, outcome: Array, propensity: Array, shares: Array) -> list[SiteModel]:
+def _models(
+    basis: PrivateBasis, outcome: Array, propensity: Array, shares: Array
+) -> list[PrivateModel]:
     sites = zip(outcome, propensity, shares, strict=True)
-    return [SiteModel(basis, own.copy(), chances.copy(), np.array(p)) for own, chances, p in sites]
+    return [
+        PrivateModel(basis, own.copy(), chances.copy(), np.array(p)) for own, chances, p in sites
+    ]
 
 
 class _Misfit:
@@ -74,7 +78,7 @@ class _Misfit:
 
 
 class _Fitter:
-    def __init__(self, session: Session, census: Census) -> None:
+    def __init__(self, session: Session, census: NoisyCensus) -> None:
         self._session, self._census = session, census
         study, scaling = session.study, census.scaling
         self._binary = study.outcome.type == "binary"
@@ -111,7 +115,7 @@ class _Fitter:
     def _chances(self) -> Array:
         return self._propensity.weights[:, 0, : None if self._observed else 0]
 
-    def models(self) -> list[SiteModel]:
+    def models(self) -> list[PrivateModel]:
         return _models(self._basis, self._outcome.weights, self._chances(), self._shares)
 
     def descend(self, until: int) -> None:
@@ -149,7 +153,7 @@ class _Fitter:
             slope = self._propensity_misfit.variance / math.sqrt(share * (1 - share))
             step("propensity", self._propensity, self._propensity_misfit, (1.0, radii[1], slope))
 
-    def finish(self, search: Search) -> Fit:
+    def finish(self, search: Search) -> PrivateFit:
         sites, random = len(self._shares), self._session.random("errors")
         poolings = self._outcome.poolings
         # Sites are taken to differ in what is unseen as they do in their baselines' slopes.
@@ -170,7 +174,7 @@ class _Fitter:
             confounding = np.hypot(shrunk, blindness[0] * missed)
             both = errors[:, :, 0] * self._propensity.errors(random, DRAWS)[:, :, 0]
             chance_bias = units * both @ self._squares
-        return Fit(
+        return PrivateFit(
             basis=self._basis,
             squares=self._squares,
             treated_shares=self._shares,
@@ -186,7 +190,7 @@ class _Fitter:
         )
 
 
-def fit_heads(session: Session, census: Census) -> Fit:
+def fit_heads(session: Session, census: NoisyCensus) -> PrivateFit:
     fitter = _Fitter(session, census)
     fitter.use(np.zeros((census.scaling.size, 0)))
     fitter.descend(until=BEND_ROUND)

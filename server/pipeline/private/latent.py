@@ -9,7 +9,7 @@ from scipy.special import logit, ndtr
 from causalrff.common.kernels.scaling import proxy_mask
 from causalrff.common.models.heads import Head
 from causalrff.common.records import Array, Record
-from causalrff.server.pipeline.private.census import Census
+from causalrff.server.pipeline.private.census import NoisyCensus
 from causalrff.server.pipeline.private.factor_model import ArmMoments, Solution, solve
 from causalrff.server.pipeline.private.fit import DRAWS
 from causalrff.server.pipeline.private.pooling import Pooling
@@ -47,7 +47,7 @@ class LatentFit(Record):
 class _Sums:
     """The noisy products of some sites, which share their loadings and slopes."""
 
-    def __init__(self, census: Census, sites: Array) -> None:
+    def __init__(self, census: NoisyCensus, sites: Array) -> None:
         self._noise = float(census.product_noise)
         self._firsts = census.products[sites, :, 0]
         self._seconds = census.products[sites, :, 1:, 1:].sum(axis=0)
@@ -96,7 +96,7 @@ def _agreements(moments: ArmMoments, is_proxy: Array, owners: Array, noise: floa
     return min(int(clear), MOST_DIMENSIONS, (len(set(owners)) - 1) // 2)
 
 
-def fit_latent(session: Session, census: Census) -> LatentFit:
+def fit_latent(session: Session, census: NoisyCensus) -> LatentFit:
     study, scaling, random = session.study, census.scaling, session.random("redraws")
     columns = scaling.columns(study)
     is_proxy = proxy_mask(study, columns)

@@ -11,7 +11,7 @@ from causalrff.common.queries.scoring.averages import LEAST_EVENTS
 from causalrff.common.results import Absence, Caution, Results
 from causalrff.common.study.plan import Study
 from causalrff.server.pipeline.private.averages import Average
-from causalrff.server.pipeline.private.census import CLEAR, Census
+from causalrff.server.pipeline.private.census import CLEAR, NoisyCensus
 from causalrff.server.pipeline.private.latent import LatentFit
 
 NOISY = 3.0  # the standard error, in multiples of what it would be without noise
@@ -60,7 +60,7 @@ def split(study: Study) -> dict[str, float]:
 
 
 def warnings(
-    results: Results, census: Census, overall: Average, latent: LatentFit | None
+    results: Results, census: NoisyCensus, overall: Average, latent: LatentFit | None
 ) -> Iterator[Caution]:
     yield from _precision(results)
     yield from _events(results.study, census)
@@ -136,7 +136,7 @@ def _pooling(results: Results) -> Iterator[Caution]:
         )
 
 
-def _events(study: Study, census: Census) -> Iterator[Caution]:
+def _events(study: Study, census: NoisyCensus) -> Iterator[Caution]:
     if study.outcome.type != "binary":
         return
     rate = float(census.scaling.outcome_mean)
@@ -151,7 +151,7 @@ def _events(study: Study, census: Census) -> Iterator[Caution]:
         )
 
 
-def _sites(results: Results, census: Census) -> Iterator[Caution]:
+def _sites(results: Results, census: NoisyCensus) -> Iterator[Caution]:
     names = np.array(list(results.sites))
     if lone := names[~census.two_armed].tolist():
         yield Caution(

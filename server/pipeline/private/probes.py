@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from causalrff.common.kernels.spectra import KERNELS
-from causalrff.common.queries.private.features import SiteModel
+from causalrff.common.queries.private.features import PrivateModel
 from causalrff.common.queries.private.gradients import PROBES
 from causalrff.common.records import Array
 from causalrff.server.pipeline.private.basis import covariance_power
-from causalrff.server.pipeline.private.census import Census
+from causalrff.server.pipeline.private.census import NoisyCensus
 from causalrff.server.pipeline.session import Session
 
 SLOW = 0.9
@@ -19,7 +19,9 @@ NEARBY = 0.8
 class Probes:
     """Where to look. Frequencies are for whitened inputs."""
 
-    def __init__(self, session: Session, census: Census, models: Sequence[SiteModel]) -> None:
+    def __init__(
+        self, session: Session, census: NoisyCensus, models: Sequence[PrivateModel]
+    ) -> None:
         self._kernel = KERNELS[session.study.model.kernel]
         self._random, self._root = session.random("probes"), covariance_power(census, 0.5)
         weights = np.average([m.outcome for m in models], axis=0, weights=census.rows)

@@ -7,11 +7,11 @@ from causalrff.common.models.resampled import ResampledModel
 from causalrff.common.queries.private.features import EFFECT_GAIN
 from causalrff.common.results import Results
 from causalrff.common.results.model import Model
-from causalrff.server.pipeline.private.census import Census, take_census
+from causalrff.server.pipeline.private.census import NoisyCensus, take_census
 from causalrff.server.pipeline.private.findings import findings
-from causalrff.server.pipeline.private.fit import DRAWS, Fit, fit_heads
+from causalrff.server.pipeline.private.fit import DRAWS, PrivateFit, fit_heads
 from causalrff.server.pipeline.private.latent import LatentFit, fit_latent
-from causalrff.server.pipeline.private.scoring import Scores, score
+from causalrff.server.pipeline.private.scoring import PrivateScores, score
 from causalrff.server.pipeline.session import Session
 
 WIDTH = 2.4  # of half a patient's interval, in the draws' standard deviations; chosen by simulation
@@ -19,16 +19,18 @@ WIDTH = 2.4  # of half a patient's interval, in the draws' standard deviations; 
 
 def run_privately(session: Session) -> tuple[Results, Model]:
     """Run the `session`'s study under its [privacy]."""
-    census = session.stage("describe", Census, lambda: take_census(session))
-    fit = session.stage("fit", Fit, lambda: fit_heads(session, census))
-    scores = session.stage("summarise", Scores, lambda: score(session, census, fit))
+    census = session.stage("describe", NoisyCensus, lambda: take_census(session))
+    fit = session.stage("fit", PrivateFit, lambda: fit_heads(session, census))
+    scores = session.stage("summarise", PrivateScores, lambda: score(session, census, fit))
     latent = None
     if session.study.confounding == "latent":
         latent = session.stage("latent fit", LatentFit, lambda: fit_latent(session, census))
     return findings(session, census, fit, scores, latent), _model(session, census, fit, latent)
 
 
-def _model(session: Session, census: Census, fit: Fit, latent: LatentFit | None) -> Model:
+def _model(
+    session: Session, census: NoisyCensus, fit: PrivateFit, latent: LatentFit | None
+) -> Model:
     """The latent model's effects are linear, so an outcome head can hold them too."""
     basis, shares, unseen = fit.basis, fit.treated_shares, fit.unseen[1]
     if latent is None or not latent.is_supported:

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from causalrff.common.queries.private.features import SiteModel, most_waves
+from causalrff.common.queries.private.features import PrivateModel, most_waves
 from causalrff.common.queries.private.gradients import BEND, PROBES, SCAN, Scan, ScanRequest
 from causalrff.common.records import Array
 from causalrff.server.pipeline.private.basis import waves_at
-from causalrff.server.pipeline.private.census import Census
+from causalrff.server.pipeline.private.census import NoisyCensus
 from causalrff.server.pipeline.private.probes import Probes
 from causalrff.server.pipeline.private.pursuit import Pursuit, overlap
 from causalrff.server.pipeline.private.replies import ask_each
@@ -39,7 +39,7 @@ class Scanner:
     """Its signals are the baseline's and then the effect's, each pooled and then site by site."""
 
     def __init__(
-        self, session: Session, census: Census, models: Sequence[SiteModel], misfit: float
+        self, session: Session, census: NoisyCensus, models: Sequence[PrivateModel], misfit: float
     ) -> None:
         """`misfit` is the residuals' standard deviation, in the outcome's units."""
         self._session, self._census, self._models = session, census, models

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from causalrff.common.queries.private.features import EFFECT_GAIN
-from causalrff.common.queries.private.scores import SCORE, Ranges, ScoreRequest, ScoreSums
+from causalrff.common.queries.private.scores import SCORE, PrivateScoreRequest, Ranges, ScoreSums
 from causalrff.common.records import Record
 from causalrff.common.study.plan import Study
-from causalrff.server.pipeline.private.census import Census
-from causalrff.server.pipeline.private.fit import Fit
+from causalrff.server.pipeline.private.census import NoisyCensus
+from causalrff.server.pipeline.private.fit import PrivateFit
 from causalrff.server.pipeline.private.replies import ask_each
 from causalrff.server.pipeline.session import Session
 
@@ -18,26 +18,26 @@ LARGEST_WEIGHT = 50.0  # as in a plain run
 
 
 @dataclass(frozen=True, eq=False)
-class Scores(Record):
+class PrivateScores(Record):
     ranges: Ranges
     sums: ScoreSums  # with the sites as the first axis
 
 
-def score(session: Session, census: Census, fit: Fit) -> Scores:
+def score(session: Session, census: NoisyCensus, fit: PrivateFit) -> PrivateScores:
     ranges = _ranges(session.study, census, fit)
     requests = [
-        ScoreRequest(m.basis, m.outcome, m.propensity, m.share, ranges) for m in fit.models()
+        PrivateScoreRequest(m.basis, m.outcome, m.propensity, m.share, ranges) for m in fit.models()
     ]
-    return Scores(ranges, ask_each(session, SCORE, requests))
+    return PrivateScores(ranges, ask_each(session, SCORE, requests))
 
 
-def score_variance(study: Study, census: Census, fit: Fit) -> float:
+def score_variance(study: Study, census: NoisyCensus, fit: PrivateFit) -> float:
     """Of one patient's score, were the treatment random. Confounding only adds to it."""
     share = float(census.scaling.treated_share)
     return float(fit.misfit**2 / (1 - share) / (share if study.estimand == "ate" else 1))
 
 
-def _ranges(study: Study, census: Census, fit: Fit) -> Ranges:
+def _ranges(study: Study, census: NoisyCensus, fit: PrivateFit) -> Ranges:
     """A wider range costs noise and a narrower one bias, so it widens as the noise falls."""
     scaling, outcome, rows = census.scaling, study.outcome, census.rows
     share, mean, sd = map(float, (scaling.treated_share, scaling.outcome_mean, scaling.outcome_sd))

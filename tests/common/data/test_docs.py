@@ -82,11 +82,11 @@ def test_every_key_and_limit_is_on_a_reference_page():
     study_page, data_page = (
         (DOCS / n).read_text("utf-8") for n in ("study-file.md", "data-files.md")
     )
-    for kind in study_tables.Table.__subclasses__():
+    for kind in study_tables.SettingsTable.__subclasses__():
         page = data_page if kind is ColumnMapping else study_page
         for key in kind.model_fields:
             assert re.search(rf"`\[?{key}\b", page), f"{kind.__name__}.{key}"
-    assert Study in study_tables.Table.__subclasses__()
+    assert Study in study_tables.SettingsTable.__subclasses__()
     assert all(f"`{key}`" in data_page for key in SiteMapping.model_fields)
     for name, limit in vars(limits).items():
         if name.startswith("MAX_") and not name.endswith(("BYTES", "MAGNITUDE")):

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from causalrff.common.errors import MalformedError
 from causalrff.common.privacy.exact import UNIT, UnitRows
 from causalrff.common.queries.catalogue import queries_for
-from causalrff.common.queries.private.features import Basis, Waves
+from causalrff.common.queries.private.features import PrivateBasis, Waves
 from causalrff.common.queries.private.release import Release
 from causalrff.common.queries.rows import CHUNK_ROWS
 from causalrff.common.records import Record
@@ -47,7 +47,7 @@ def with_waves(request, random):
     inputs = request.basis.scaling.size
     waves, raw = Waves(random.normal(size=(inputs, 3)), random.random(3)), inputs + 6
     rotation, offset = random.normal(size=(raw, 1 + raw)) / 3, random.normal(size=1 + raw)
-    changes = {"basis": Basis(request.basis.scaling, waves, rotation, offset)}
+    changes = {"basis": PrivateBasis(request.basis.scaling, waves, rotation, offset)}
     if hasattr(request, "outcome"):
         changes["outcome"] = random.normal(size=(2, 1 + raw)) / 3
         changes["propensity"] = random.normal(size=(1 + raw) * bool(request.propensity.size)) / 3

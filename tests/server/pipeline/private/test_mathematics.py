@@ -8,7 +8,7 @@ from scipy.optimize import approx_fprime
 
 from causalrff.common.kernels.scaling import Scaling
 from causalrff.common.privacy.exact import UNIT
-from causalrff.common.queries.private.features import EFFECT_GAIN, Basis, Waves
+from causalrff.common.queries.private.features import EFFECT_GAIN, PrivateBasis, Waves
 from causalrff.common.queries.private.gradients import DESCEND, DescendRequest
 from causalrff.server.pipeline.private.pooling import Pooling
 from causalrff.server.pipeline.private.pursuit import Pursuit, overlap
@@ -22,7 +22,7 @@ def small_basis(random):
         np.arange(3), np.array([60, 6, 0.4]), np.array([12, 3, 0.5]), half, half, half
     )
     waves = Waves(random.normal(size=(3, 2)), random.random(2))
-    return Basis(scaling, waves, random.normal(size=(7, 8)) / 4, random.normal(size=8) / 4)
+    return PrivateBasis(scaling, waves, random.normal(size=(7, 8)) / 4, random.normal(size=8) / 4)
 
 
 def test_a_models_head_has_the_features_that_the_sites_fitted():
