@@ -33,6 +33,7 @@ WARNINGS = (
     "sensitive_to_confounding",
     "sites_differ",
     "one_arm_site",
+    "site_without_outcomes",
     "site_withheld",
     "subgroup_withheld",
     "empty_subgroup",
