@@ -94,7 +94,8 @@ class Inputs(Record):
         """(rows, inputs): which of `covariates` have each level, lack a value, or have one."""
         columns = covariates[:, self.covariate]
         missing = np.isnan(columns)
-        return np.where(self.code >= 0, columns == self.code, missing == (self.code == MISSING))
+        has = np.where(self.code >= 0, columns == self.code, missing == (self.code == MISSING))
+        return np.asarray(has)
 
     def cells(self, covariates: Array, values: Array) -> Array:
         """(rows, inputs): whom each input picks out, of `covariates` with these `values`.
