@@ -122,7 +122,9 @@ class RunningCounts:
         last = np.searchsorted(self.below, self.below, "right") - 1
         inner = np.where(self.below > self.rows / 2, first, last)
         near = np.abs(self.edges - self.edges[inner]) <= self._spread() / 2
-        return np.flatnonzero(near & (np.minimum(self.below, self.rows - self.below) >= self.min_cell))
+        return np.flatnonzero(
+            near & (np.minimum(self.below, self.rows - self.below) >= self.min_cell)
+        )
 
 
 def _just_above(values: Array | float) -> Array:

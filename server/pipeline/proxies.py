@@ -71,4 +71,6 @@ def find_proxies(session: Session, fitted: Fit) -> Proxies:
         noise=found.factors.noise,
         direct=np.flatnonzero(~np.isin(chosen.covariate, found.proxies) | marks_only),
     )
-    return Proxies(tuple(MeasuredGroup(final, measurement, counts(gaps)) for final in fitted.finals))
+    return Proxies(
+        tuple(MeasuredGroup(final, measurement, counts(gaps)) for final in fitted.finals)
+    )
