@@ -27,7 +27,7 @@ from causalrff.common.data.follow_up import FollowUp
 from causalrff.common.data.identities import ClusterDecoder, Identities
 from causalrff.common.data.opening import open_table
 from causalrff.common.data.rows import KEPT, CohortBuilder, ReadBatch, append_rows
-from causalrff.common.data.screening import site_faults
+from causalrff.common.data.screening import site_faults, with_codes
 from causalrff.common.data.table import LINE, UNCALCULATED
 from causalrff.common.names import quoted
 from causalrff.common.records import Array
@@ -150,7 +150,7 @@ class Reader:
     def _screened(self, sites: list[CohortBuilder]) -> list[Cohort]:
         faults = (fault for site in sites for fault in site_faults(self.fields, site))
         self.table.raise_faults(self._stopping(faults))
-        return [site.cohort() for site in sites]
+        return [with_codes(self.fields, site.cohort()) for site in sites]
 
     def _stopping(self, faults: Iterable[Fault]) -> Iterable[Fault]:
         """Those of `faults` that stop the read."""

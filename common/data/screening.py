@@ -1,6 +1,7 @@
 """What is wrong with a site's rows as a whole, though each cell can be read."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from decimal import Decimal
 
 import numpy as np
@@ -15,7 +16,7 @@ from causalrff.common.data.rows import CohortBuilder
 from causalrff.common.data.strays import Stray, looks_like_code, stray_values
 from causalrff.common.names import quoted
 from causalrff.common.records import Array
-from causalrff.common.study.cohort import CENSORED, COMPETING, EVENT
+from causalrff.common.study.cohort import CENSORED, COMPETING, EVENT, Cohort
 
 # Fewer missing cells are ordinary at a small site where everybody had the event, or the treatment.
 _LEAST_BLANKS, _LEAST_BLANK_SHARE = 5, 0.05
@@ -49,6 +50,18 @@ def unsettled_strays(field: Field, values: Array) -> list[Stray]:
         for stray in stray_values(_as_written(field, values))
         if bounds[stray.value > stray.low] is None and Decimal(str(stray.value)) not in vouched
     ]
+
+
+def with_codes(fields: Sequence[Field], cohort: Cohort) -> Cohort:
+    """A `cohort` that was read as `fields`, with the undeclared codes in its covariates noted."""
+    covariates = [field for field in fields if field.role is Role.COVARIATE]
+    codes = [
+        (at, float(values[np.argmax(_as_written(field, values) == stray.value)]))
+        for at, (field, values) in enumerate(zip(covariates, cohort.covariates.T, strict=True))
+        for stray in unsettled_strays(field, values)
+        if looks_like_code(stray.value)
+    ]
+    return replace(cohort, codes=tuple(codes))
 
 
 def stray_mend(field: Field, stray: Stray) -> str:

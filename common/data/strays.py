@@ -23,6 +23,8 @@ class Stray(NamedTuple):
     high: float
 
     def __str__(self) -> str:
+        if self.low == self.value:
+            return f"{self.value:.10g} is the only value"
         return f"{self.value:.10g} lies far from the other values ({self.low:g} to {self.high:g})"
 
 
@@ -35,6 +37,8 @@ def stray_values(column: Array) -> list[Stray]:
     values, counts = np.unique(column[~np.isnan(column)], return_counts=True)
     coded = np.isin(values, _CODES)
     others, weights = values[~coded], counts[~coded]
+    if len(values) == 1 and coded[0] and not -9 < values[0] < 99 and counts[0] >= _LEAST_OTHERS:
+        return [Stray(float(values[0]), int(counts[0]), float(values[0]), float(values[0]))]
     if len(others) < 2 or weights.sum() < _LEAST_OTHERS:
         return []
     # Without the outer hundredths, so that one slip of the pen cannot hide a code.
@@ -43,10 +47,12 @@ def stray_values(column: Array) -> list[Stray]:
     for value, rows in zip(values[coded], counts[coded], strict=True):
         distance = np.abs(others - value).min()
         apart = distance >= max((high - low) / 2, abs(value) / 4, 3) and not low <= value <= high
-        # A short code is also an ordinary count or score, so it needs more rows, but not most.
+        # −1 could be a change of one, unless no other value is near zero.
+        negative = value < 0 <= others[0] and others[0] - value > 3
+        # A short code is also an ordinary count or score, so it needs more rows. 9 may not be most.
         least = 5 if abs(value) < 10 else 3 if abs(value) < 99.5 else 1
-        enough = rows >= least and (least == 1 or rows < weights.sum())
-        if enough and (apart or value < -1 < 0 <= others[0]):
+        enough = rows >= least and (value != 9 or rows < weights.sum())
+        if (enough and (apart or negative)) or (negative and weights.sum() >= 2 * _LEAST_OTHERS):
             found.append(Stray(float(value), int(rows), float(others[0]), float(others[-1])))
     for end, rest in ((0, others[1:]), (-1, others[:-1])):
         value, rows = others[end], weights[end]

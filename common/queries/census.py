@@ -123,6 +123,13 @@ class Roster(Checked):
         left = self.arms - np.where(missing == 0, 0, np.maximum(missing, self.min_cell))
         return np.where((missing != 0) & (left < self.min_cell), 0, left)
 
+    @cached_property
+    def lacks_outcomes(self) -> Array:
+        """(sites,): which have lost all of an arm's outcomes, or all but a few."""
+        missing = self.missing_outcomes
+        left = np.where(missing >= self.min_cell, self.arms - missing, self.min_cell)
+        return np.asarray(np.any((left < self.min_cell) | (missing == ALL_BUT_FEW), axis=1))
+
     def silent(self, members: Members, min_cell: int) -> Array:
         """(sites,): which must add nothing to a total over these `members`.
 

@@ -65,7 +65,8 @@ class Rows:
         pool: Executor | None = None,
     ) -> None:
         self.study = study
-        self.cohort = cohort = cohort.by_horizon(study.outcome.horizon)
+        self.coded = {at for at, _ in cohort.codes}  # covariates whose codes were made missing
+        self.cohort = cohort = cohort.without_codes().by_horizon(study.outcome.horizon)
         self.site = site
         self.place = study.sites.index(site)
         self.min_cell = min_cell

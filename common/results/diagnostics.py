@@ -7,6 +7,7 @@ from pydantic import Field
 from causalrff.common.results.estimates import Count, Entry, Estimate
 
 IMBALANCE = 0.1  # a standardised difference above this is flagged
+MOST_CLIPPED = 0.05  # with a larger share of weights at their bound, overlap is poor
 MUCH_LOST = 0.1  # an arm that lacks more of its outcomes is named in the answer's own sentence
 
 UNCONFIRMED = (

@@ -36,4 +36,11 @@ def blind_cohort(cohort: Cohort) -> Cohort:
     It names what it keeps, so that nothing that is added to a cohort gets here unasked.
     """
     outcome = np.where(np.isnan(cohort.outcome), np.nan, 0.0)
-    return Cohort(cohort.covariates, cohort.treatment, outcome, cohort.excluded, cohort.cluster)
+    return Cohort(
+        cohort.covariates,
+        cohort.treatment,
+        outcome,
+        cohort.excluded,
+        cohort.cluster,
+        codes=cohort.codes,
+    )

@@ -37,6 +37,15 @@ class Cohort:
     # either is missing. None for any other outcome.
     time: Array | None = None
     ending: Array | None = None  # (rows,), only in what `by_horizon` gives
+    # Each covariate's place and value, where the value is a code for unknown that nobody declared.
+    codes: tuple[tuple[int, float], ...] = ()
+
+    def without_codes(self) -> "Cohort":
+        """The rows with each of their `codes` made a missing value."""
+        covariates = self.covariates.copy() if self.codes else self.covariates
+        for at, code in self.codes:
+            covariates[covariates[:, at] == code, at] = np.nan
+        return replace(self, covariates=covariates, codes=())
 
     def by_horizon(self, horizon: float | None) -> "Cohort":
         """The rows as they stood at a survival study's `horizon`, or just as they are without one.

@@ -22,7 +22,7 @@ class ReportedColumns:
     """The covariates of a site's `rows` under a `basis`, such that no sum singles out a few.
 
     Attributes:
-        strays: (continuous covariates,): how many values of each are stray.
+        strays: (continuous covariates,): about how many values of each are stray.
     """
 
     def __init__(self, rows: Rows, basis: Basis) -> None:
@@ -38,6 +38,7 @@ class ReportedColumns:
             self.strays[at] = np.count_nonzero(scale.is_stray(column))
             # If most are stray, the site has other units, and its mean should show that.
             self._strays_kept[at] = 2 * self.strays[at] > np.count_nonzero(~np.isnan(column))
+            self.strays[at] += covariate in rows.coded
             if min_cell < 2:
                 continue
             self._limits[at] = _limits(self._without_strays(at, column), scale, min_cell)

@@ -37,6 +37,9 @@ def roles(basis: Basis, apart: Members = ()) -> Roles:
     min_cell = roster.reporting_min_cell
     scored = ~roster.silent(roster.everybody, min_cell)
     compared = scored & roster.has_every_arm & ~np.isin(roster.everybody, apart)
+    # Such a site's effect would be only what it borrowed, with no error to show for it.
+    if (compared & ~roster.lacks_outcomes).any():
+        compared &= ~roster.lacks_outcomes
     compared &= ~_exposed(roster, compared)
     strata = [compared, scored & ~compared]
     strata += [scored & roster.has_every_arm, scored & ~roster.has_every_arm]

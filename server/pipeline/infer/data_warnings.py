@@ -87,16 +87,16 @@ def _left_out(study: Study, scores: Scores) -> Iterator[Caution]:
             "predicted for a patient there is borrowed from the other sites.",
         )
     roster = scoring.basis.layout.roster
-    none_recorded = (roster.missing_outcomes == roster.arms).any(axis=1)
-    if (borrowing := roles.compared & none_recorded).any():
+    lacking = roster.lacks_outcomes & has_every_arm & roles.scored & ~roles.compared
+    if lacking.any():
         yield Caution(
             code="site_without_outcomes",
-            message=f"A whole arm lacks the outcome at {named_sites(sites[borrowing])}. Those "
-            "patients count in the main estimate with an effect borrowed from the other sites, and "
-            "its interval does not allow for a different effect there. Check the export, or "
-            "remove such sites from the study.",
+            message=f"Hardly anybody in one arm has the outcome at {named_sites(sites[lacking])}. "
+            "Those patients help to fit the model, but are left out of the main estimate. Check "
+            "the export.",
         )
-    if (exposed := ~roles.scored | (has_every_arm & ~roles.compared & (scoring.apart == 0))).any():
+    uncompared = has_every_arm & ~roles.compared & (scoring.apart == 0) & ~lacking
+    if (exposed := ~roles.scored | uncompared).any():
         yield Caution(
             code="site_withheld",
             message=f"The patients of {named_sites(sites[exposed])} are left out of the estimates. "

@@ -15,6 +15,7 @@ from causalrff.common.queries.scoring.subgroups import subgroup_rules
 from causalrff.common.records import Array
 from causalrff.common.results.estimates import (
     LACKS_CONFOUNDER,
+    NO_OUTCOME,
     NO_OVERLAP,
     NO_PATIENTS,
     ONE_ARM,
@@ -82,8 +83,10 @@ class Averages:
         for at, each in enumerate(found):
             if at not in self._own:
                 found[at] = self._blank(WITHHELD, each.rows, each.treated)
-            elif self._scores.scoring.apart[at]:
-                blank = unavailable(LACKS_CONFOUNDER, self._kind, 0)
+            elif self._roster.has_every_arm[at] and not self._roles.compared[at]:
+                why = NO_OUTCOME if self._roster.lacks_outcomes[at] else WITHHELD
+                why = LACKS_CONFOUNDER if self._scores.scoring.apart[at] else why
+                blank = unavailable(why, self._kind, 0)
                 each.contrasts.update(dict.fromkeys(ESTIMANDS, blank))
                 each.effects["doubly_robust"] = blank.difference
         return found

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from causalrff.common.names import listed, quoted
 from causalrff.common.results import Caution, Described, Results
-from causalrff.common.results.diagnostics import IMBALANCE, UNCONFIRMED
+from causalrff.common.results.diagnostics import IMBALANCE, MOST_CLIPPED, UNCONFIRMED
 from causalrff.common.results.estimates import Subgroup
 from causalrff.server.pipeline.infer.overlap import SEPARATED_ARMS
 
@@ -46,7 +46,6 @@ WARNINGS = (
 ENCODES = 0.55  # of the treatment's variance; cutting a normal covariate in half gives 0.64
 LEADS = 0.05  # of that variance, for a covariate to be named when no single one encodes it
 SEPARATED = 0.95  # a c-statistic
-MOST_CLIPPED = 0.05
 LEAST_EFFECTIVE = 0.25  # of an arm's patients
 REVEALED = 0.05  # of the crude estimates' variance, left after adjustment
 FRAGILE = 1.25  # an interval's E-value

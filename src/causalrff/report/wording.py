@@ -10,7 +10,7 @@ from typing import Self
 from causalrff.common.names import counted
 from causalrff.common.results import Described, Estimate, Results
 from causalrff.common.results.blinding import Blinding
-from causalrff.common.results.diagnostics import MUCH_LOST, ArmName
+from causalrff.common.results.diagnostics import MOST_CLIPPED, MUCH_LOST, ArmName
 from causalrff.common.results.survival import MarginalHazardRatio
 from causalrff.report.outcomes import YES_NO, outcome_wording
 
@@ -103,7 +103,9 @@ def answer(results: Results) -> str:
     if results.left_out:
         where = f"{len(results.sites)} of the plan's {len(results.study.sites)} sites"
     codes, confounders = {each.code for each in results.warnings}, results.missing_confounders
-    if "site_withheld" in codes or (confounders and confounders.sites_left_out):
+    if codes & {"site_withheld", "site_without_outcomes"} or (
+        confounders and confounders.sites_left_out
+    ):
         where = f"those of the {where} that could be analysed"
     elif "one_arm_site" in codes:
         where = f"those of the {where} that had both arms"
@@ -138,6 +140,12 @@ def _caveats(results: Results, units: Units) -> Iterator[str]:
         if tipping := tipping_point(results, worst):
             clause += f", and there would be no effect if those {worst} patients {tipping}"
         yield clause
+    overlap = results.overlap
+    if overlap and (share := overlap.share_clipped or 0) > MOST_CLIPPED:
+        yield (
+            f"but {share:.0%} of patients have hardly anyone like them in the other arm, and the "
+            "interval holds only if their effect is like the others'"
+        )
     between = results.between_sites
     if between and between.differ:
         clause = f"the effect differs between sites (I² = {between.i_squared:.0%})"

@@ -73,9 +73,12 @@ def test_a_site_without_a_confounder_is_left_out_with_a_word():
 
 
 @pytest.mark.parametrize("min_cell", [0, 5])
-def test_a_site_where_a_whole_arm_lacks_the_outcome_is_named(min_cell):
+def test_a_site_where_a_whole_arm_lacks_the_outcome_is_named_and_left_out(min_cell):
     cohorts = sites(3, 200)
     cohorts["a"].outcome[:20] = np.nan
     cohorts["b"].outcome[cohorts["b"].treatment == 1] = np.nan
-    message = warnings(run(plan(), cohorts, min_cell))["site_without_outcomes"]
+    result = run(plan(), cohorts, min_cell)
+    assert result.effects["doubly_robust"].rows == 400
+    assert result.site_effects["b"]["doubly_robust"].estimate is None
+    message = warnings(result)["site_without_outcomes"]
     assert '"b"' in message and '"a"' not in message and '"c"' not in message
