@@ -112,8 +112,8 @@ def _follow_up(outcome: Outcome) -> str:
     source = outcome.time or f"from {outcome.start} to {outcome.end}"
     competing = f"; {' or '.join(outcome.competing)} is a competing event" * bool(outcome.competing)
     return (
-        f"{source}, with risks compared at {outcome.horizon:g} {outcome.unit}; {outcome.censored} "
-        f"means censored{competing}. No patient's time or date leaves"
+        f"{source}, with risks compared at {outcome.horizon:g} {outcome.time_unit}; "
+        f"{outcome.censored} means censored{competing}. No patient's time or date leaves"
     )
 
 

@@ -70,7 +70,7 @@ class Reader:
         ]
         self._follow_up = None
         if roles.intersection(FOLLOW_UP_ROLES):
-            self._follow_up = FollowUp(self.fields, study.outcome.unit, self.table.date_orders)
+            self._follow_up = FollowUp(self.fields, study.outcome.time_unit, self.table.date_orders)
         mend = "Open it in a spreadsheet, recalculate it (Ctrl+Alt+F9), and save it as xlsx."
         self._formulas = {
             at: Fault(f"column {quoted(self.table.header[at])}", "a formula with no result", mend)

@@ -110,7 +110,7 @@ def prediction_notes(
 
 def _follow_up(outcome: Outcome, status: Array, time: Array) -> Iterator[str]:
     status, time = status[~np.isnan(status)], time[~np.isnan(status)]
-    horizon, unit = outcome.horizon or np.inf, outcome.unit
+    horizon, unit = outcome.horizon or np.inf, outcome.time_unit
     yield f"Follow-up: median {np.median(time):g} {unit}, from {time.min():g} to {time.max():g}."
     counts = {"had the event": ((status == EVENT) & (time <= horizon)).sum()}
     if outcome.competing:

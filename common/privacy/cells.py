@@ -42,6 +42,17 @@ def coarsened(below: Array, rows: int, min_cell: int) -> tuple[Array, int]:
     return np.where(below > rows - min_cell, total, rounded), total
 
 
+def rounded_at_random(counts: Array, min_cell: int, random: np.random.Generator) -> Array:
+    """Each of `counts`, up or down to a multiple of `min_cell`, and right on average.
+
+    One secret `random` offset serves their running sums, so that their total pins none down.
+    """
+    if min_cell < 2:
+        return counts
+    running = (np.cumsum(counts) + random.integers(min_cell)) // min_cell * min_cell
+    return np.asarray(np.diff(running, prepend=0))
+
+
 def padded(cell: Array, arm: Array, order: Array, min_cell: int) -> Array:
     """A `cell` of rows, with others of the same `arm` added wherever it has under `min_cell`.
 

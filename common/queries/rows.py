@@ -116,6 +116,16 @@ class Rows:
         """A secret stream, fixed by the rows as a set, the `purpose` and the `counters`."""
         return np.random.default_rng([self._secret, int.from_bytes(purpose.encode()), *counters])
 
+    def random_by_columns(self) -> np.random.Generator:
+        """A secret stream, fixed by each covariate's values, whoever has them.
+
+        So neither an outcome nor a second plan on the same covariates gives another draw.
+        """
+        none, keys = np.zeros((self.count, 0)), []
+        for column in self.cohort.covariates.T:
+            keys.append(int(_row_hashes(Cohort(none, column, column, ()), np.float32).sum()))
+        return np.random.default_rng(keys)
+
     def chunk(self, index: int) -> Chunk:
         """The chunk with this `index`."""
         return self.take(self._order[self._slices[index]], index)

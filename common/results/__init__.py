@@ -20,6 +20,7 @@ from causalrff.common.results.diagnostics import (
     Modifier,
     Overlap,
     Patients,
+    SiteCharacteristic,
     Unrecorded,
 )
 from causalrff.common.results.estimates import (
@@ -144,6 +145,7 @@ class Results(Entry):
     subgroups: list[Subgroup] | None = None
     exclusions: list[Exclusion] | None = None
     baseline: list[Characteristic] | None = None
+    site_baseline: list[SiteCharacteristic] | None = None
     missing: list[Gaps] | None = None
     missing_outcomes: dict[ArmName, LostArm] | None = None
     missing_confounders: MissingConfounders | None = None

@@ -13,6 +13,7 @@ from causalrff.common.results.diagnostics import (
     LostArm,
     Overlap,
     Patients,
+    SiteCharacteristic,
     Unrecorded,
 )
 from causalrff.common.results.estimates import Caution, Entry
@@ -33,6 +34,7 @@ class Diagnostics(Entry):
     left_out: list[LeftOut] = Field(default_factory=list)
     exclusions: list[Exclusion]
     baseline: list[Characteristic]
+    site_baseline: list[SiteCharacteristic]
     missing: list[Gaps]
     missing_outcomes: dict[ArmName, LostArm] | None
     unrecorded: list[Unrecorded]

@@ -51,6 +51,15 @@ class Characteristic(Entry):
     treated: Cell
 
 
+class SiteCharacteristic(Entry):
+    """A line of the baseline table by site, for all arms together. A level's count is rounded."""
+
+    covariate: str
+    kind: Kind
+    level: str | None = None
+    sites: dict[str, Cell]
+
+
 class Gaps(Entry):
     covariate: str
     rows: Count = None
@@ -97,6 +106,7 @@ class Balance(Entry):
     before: float | None = None
     after: float | None = None
     flagged: bool = False
+    weighted: dict[str, float] = Field(default_factory=dict)  # each arm's mean or share, after
 
 
 class ArmOverlap(Entry):

@@ -99,7 +99,7 @@ class Model:
         """A survival study's model of the risk by any `time` given, in the plan's unit."""
         if time is None:
             return self
-        horizon, unit = self.study.outcome.horizon, self.study.outcome.unit
+        horizon, unit = self.study.outcome.horizon, self.study.outcome.time_unit
         if not (horizon and isinstance(self.fitted, SurvivalModel)):
             raise InputError(
                 f"a time is for a survival outcome, and that of {quoted(self.study.name)} is "

@@ -2,9 +2,9 @@
 
 import hashlib
 import json
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, Strict, field_validator
 
@@ -14,6 +14,7 @@ from causalrff.common.study.settings_file import (
     Number,
     Settings,
     Whole,
+    as_table,
     checked_settings,
     read_toml,
 )
@@ -100,6 +101,17 @@ class Study(SettingsTable):
     def is_blind(self) -> bool:
         """Whether this is a blinded study's first step, whose rows have no outcomes."""
         return False
+
+    def title(self, column: str, with_unit: bool = False) -> str:
+        """What a reader is told that this `column` is, by its label or name, `with_unit` or not."""
+        tables = [each for each in (self.treatment, self.outcome) if each.column == column]
+        named = [
+            *tables,
+            *filter(None, (self.covariates.get(column), self.eligibility.get(column))),
+        ]
+        label = next((each.label for each in named if each.label), column)
+        unit = next((each.unit for each in named if each.unit), None)
+        return f"{label} ({unit})" if unit and with_unit else label
 
     def without(self, absent: Collection[str]) -> Self:
         """The study as its other sites run it, if those `absent` take no part. Its hash differs."""
@@ -238,7 +250,10 @@ def read_study(path: Path) -> Study:
     return read_with_order(path)[0]
 
 
-def read_with_order(path: Path) -> tuple[Study, list[str]]:
-    """The plan in the file at `path`, and its criteria's names in the order of that file."""
-    table = read_toml(Path(path))
-    return checked_settings(table, Study, path), list(table.get("eligibility", ()))
+def read_with_order(plan: Path | Mapping[str, Any]) -> tuple[Study, list[str]]:
+    """The `plan` in a file or a dict, and its criteria's names in the order written there."""
+    if isinstance(plan, Mapping):
+        table, name = as_table(plan, "the plan"), "the plan"
+    else:
+        table, name = read_toml(Path(plan)), str(plan)
+    return checked_settings(table, Study, name), list(table.get("eligibility", ()))

@@ -1,9 +1,10 @@
 """Reading a TOML file that a person wrote into a validated model."""
 
+import json
 import re
 import tomllib
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import date
 from pathlib import Path
 from typing import Annotated, Any, TypeVar, get_args
@@ -50,7 +51,7 @@ def read_settings(path: Path, kind: type[SettingsT]) -> SettingsT:
     return checked_settings(read_toml(Path(path)), kind, path)
 
 
-def checked_settings(table: dict[str, Any], kind: type[SettingsT], path: Path) -> SettingsT:
+def checked_settings(table: dict[str, Any], kind: type[SettingsT], path: Path | str) -> SettingsT:
     """A `table` as a `kind`. The error names the `path` that it came from."""
     try:
         return kind.model_validate(table)
@@ -58,7 +59,7 @@ def checked_settings(table: dict[str, Any], kind: type[SettingsT], path: Path) -
         raise settings_error(path, explain_all(error.errors(), kind)) from None
 
 
-def settings_error(path: Path, faults: Sequence[str]) -> InputError:
+def settings_error(path: Path | str, faults: Sequence[str]) -> InputError:
     """One error for all the `faults` of the file at `path`."""
     if len(faults) == 1:
         return InputError(f"{path}: {faults[0]}")
@@ -70,6 +71,27 @@ def refuse(faults: Iterable[str]) -> None:
     """Raise a validator's `faults` together, if there are any."""
     if lines := "\n".join(faults):
         raise ValueError(lines)
+
+
+def as_table(given: Mapping[str, Any], name: str) -> dict[str, Any]:
+    """What was `given` in Python, just as a file would give it. An error calls it by `name`."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return dict(value)
+        if hasattr(value, "tolist"):  # numpy's and pandas' numbers and arrays
+            return value.tolist()
+        raise TypeError(f"it holds a {type(value).__name__}")
+
+    try:
+        return dict(json.loads(_standard(json.dumps(given, ensure_ascii=False, default=plain))))
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InputError(f"{name}: {error}. Use only dicts, lists, text and numbers.") from None
+
+
+def _standard(text: str) -> str:
+    """How an editor stores an accent or a space must not change a plan's hash."""
+    return unicodedata.normalize("NFC", text).replace("\N{NO-BREAK SPACE}", " ")
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -86,8 +108,7 @@ def read_toml(path: Path) -> dict[str, Any]:
         ) from None
     if len(text) > limits.MAX_SETTINGS_BYTES:
         raise InputError(f"{path} is past the limit of 1 MiB for settings. Is it a data file?")
-    # How an editor stores an accent or a space must not change a plan's hash.
-    text = unicodedata.normalize("NFC", text).replace("\N{NO-BREAK SPACE}", " ")
+    text = _standard(text)
     if deep := _DEEP_KEY.search(text):
         raise InputError(
             f"{path}, line {text.count(chr(10), 0, deep.start()) + 1}: a key has more than "

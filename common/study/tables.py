@@ -13,7 +13,7 @@ from pydantic import (
 )
 
 from causalrff.common.errors import InputError
-from causalrff.common.names import fold, listed, quoted, repeated
+from causalrff.common.names import did_you_mean, fold, listed, quoted, repeated
 from causalrff.common.study import limits
 from causalrff.common.study.outcomes import OUTCOME_TYPES, OutcomeType
 from causalrff.common.study.settings_file import Number, Settings, Whole, refuse
@@ -45,7 +45,6 @@ SiteProbabilities = Annotated[
     dict[Label, Probability], Field(min_length=1, max_length=limits.MAX_SITES)
 ]
 KernelName = Literal["gaussian", "matern32", "matern52", "laplacian"]
-TimeUnit = Literal["hours", "days", "weeks", "months", "years"]
 # A year is the Julian one, as is usual in survival analysis, and a month is a twelfth of it.
 DAYS_IN = {"hours": 1 / 24, "days": 1.0, "weeks": 7.0, "months": 365.25 / 12, "years": 365.25}
 
@@ -62,6 +61,13 @@ class SettingsTable(Settings):
         return self
 
 
+class ColumnTable(SettingsTable):
+    """A table about one column, which the report calls by any `label`, with any `unit`."""
+
+    label: Name | None = None
+    unit: Name | None = None
+
+
 def _bound_faults(low: float | None, high: float | None, kind: str) -> Iterator[str]:
     if kind != "continuous" and (low, high) != (None, None):
         yield 'min and max are for type = "continuous". Remove them, or change the type.'
@@ -74,7 +80,7 @@ def _level_faults(levels: Sequence[str]) -> Iterator[str]:
         yield f"levels has {listed(twice)} twice (letter case and spaces do not count). Keep one."
 
 
-class Treatment(SettingsTable):
+class Treatment(ColumnTable):
     column: Name
     treated: Label = "1"
     control: Label = "0"
@@ -106,7 +112,7 @@ class Treatment(SettingsTable):
             yield f"treated and control are both {quoted(self.treated)}. Give each arm's label."
 
 
-class Outcome(SettingsTable):
+class Outcome(ColumnTable):
     """What happens to a patient: a number, an event, or the time to one."""
 
     column: Name
@@ -121,7 +127,22 @@ class Outcome(SettingsTable):
     censored: Label = "0"
     competing: SortedLabels = Field(default=(), max_length=limits.MAX_LEVELS)
     horizon: Number | None = Field(default=None, gt=0, le=limits.MAX_MAGNITUDE)
-    unit: TimeUnit = "days"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _days_by_default(cls, given: Any) -> Any:
+        # A default that is written out must leave the plan's hash as it is.
+        if isinstance(given, dict) and (given.get("type"), given.get("unit")) == (
+            "survival",
+            "days",
+        ):
+            return given | {"unit": None}
+        return given
+
+    @property
+    def time_unit(self) -> str:
+        """That of a survival outcome's times."""
+        return self.unit or "days"
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -146,7 +167,7 @@ class Outcome(SettingsTable):
         if self.type == "survival":
             yield from self._survival_faults()
             return
-        keys = ("time", "start", "end", "censored", "competing", "horizon", "unit")
+        keys = ("time", "start", "end", "censored", "competing", "horizon")
         for key in keys:
             if getattr(self, key) != Outcome.model_fields[key].default:
                 yield f'{key} is for type = "survival". Remove it, or change the type.'
@@ -158,6 +179,9 @@ class Outcome(SettingsTable):
     def _survival_faults(self) -> Iterator[str]:
         if list(self.time_columns) not in (["time"], ["start", "end"]):
             yield "give either time (a column of numbers), or start and end (two columns of dates)."
+        if self.time_unit not in DAYS_IN:
+            hint = did_you_mean(self.time_unit, DAYS_IN)
+            yield f"unit: {quoted(self.time_unit)} is not one of {listed(DAYS_IN)}.{hint}"
         if self.horizon is None:
             yield "horizon is required: the time by which to compare risks, such as horizon = 365."
         if self.no_event != "0":
@@ -169,7 +193,7 @@ class Outcome(SettingsTable):
             )
 
 
-class Covariate(SettingsTable):
+class Covariate(ColumnTable):
     type: Literal["continuous", "categorical", "binary"]
     min: Bound | None = None
     max: Bound | None = None
@@ -190,7 +214,7 @@ class Covariate(SettingsTable):
             yield 'levels are for type = "categorical". Remove them, or change the type.'
 
 
-class Criterion(SettingsTable):
+class Criterion(ColumnTable):
     min: Bound | None = None
     max: Bound | None = None
     levels: SortedLabels = Field(default=(), max_length=limits.MAX_SITES)

@@ -60,7 +60,7 @@ def take_census(session: Session) -> Census:
     ):
         cause = "everybody has the event" if tally.outcome[1].any() else "nobody has the event"
         if horizon := study.outcome.horizon:
-            event, unit = quoted(study.outcome.event), study.outcome.unit
+            event, unit = quoted(study.outcome.event), study.outcome.time_unit
             cause += f" ({event}) by the horizon of {horizon:g} {unit}"
         raise constant_outcome(study.outcome.column, cause)
     return Census(roster, excluded, tally)

@@ -72,13 +72,15 @@ def _too_long(session: Session, roster: Roster, about: int) -> InputError:
     # A lone site rounds its counts.
     margin = roster.min_cell * (len(roster.rows) == 1)
     usable = cuts.times[_usable(session.total(LIFE_TABLE, cuts).value, margin)]
-    mend = f"Check that the times are in {outcome.unit}, or shorten outcome.horizon a great deal."
+    mend = (
+        f"Check that the times are in {outcome.time_unit}, or shorten outcome.horizon a great deal."
+    )
     if len(usable):
         mend = (
-            f"The longest usable horizon is {usable[-1]:g} {outcome.unit}. Set outcome.horizon to "
-            f"that or less, or check that the times are in {outcome.unit}."
+            f"The longest usable horizon is {usable[-1]:g} {outcome.time_unit}. Set "
+            f"outcome.horizon to that or less, or check that the times are in {outcome.time_unit}."
         )
     return InputError(
         f"hardly anybody in an arm is followed to the horizon of {outcome.horizon:g} "
-        f"{outcome.unit}, so its risk cannot be estimated. {mend}"
+        f"{outcome.time_unit}, so its risk cannot be estimated. {mend}"
     )

@@ -19,6 +19,7 @@ from causalrff.server.pipeline.stages import estimate
 from causalrff.simulation.memory import MemoryFederation
 from causalrff.simulation.transcript import Transcribed
 from tests.promise.clinics import cohorts, plan
+from tests.server.service.tiny import assert_same
 
 STUDY = plan().model_copy(update={"blinded": True})
 
@@ -76,8 +77,10 @@ def test_blinding_changes_no_result_and_few_numbers_are_a_site_s_own():
     sites = Recorded(cohorts(STUDY))
     found = sites.run(lambda seen: Blinding(diagnostics=seen, unblinded=now()))
     expected = Recorded(cohorts(STUDY), plan()).run()
-    differ = {"study", "manifest", "rounds", "blinding"}
+    differ = {"study", "manifest", "rounds", "blinding", "site_baseline"}
     assert found.model_dump(exclude=differ) == expected.model_dump(exclude=differ)
+    for pair in zip(found.site_baseline, expected.site_baseline, strict=True):
+        assert_same(*pair)  # the first step adds up the same rows in another order
     seen = found.blinding.diagnostics
     assert seen.sites == found.sites
     for early, late in zip(seen.balance, found.balance, strict=True):

@@ -223,6 +223,10 @@ def test_hundreds_of_sites_make_a_short_page_and_whole_tables(result, tmp_path, 
         update={
             "missing_outcomes": None,
             "sites": copied(results.sites),
+            "site_baseline": [
+                line.model_copy(update={"sites": copied(line.sites)})
+                for line in results.site_baseline
+            ],
             "site_effects": copied(results.site_effects),
             "manifest": results.manifest.model_copy(update={"sent": copied(results.manifest.sent)}),
             "transfer": transfer(tuple(names), np.arange(466) % 2, np.array([0.9, 0.4]), 0.5),

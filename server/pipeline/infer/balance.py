@@ -8,7 +8,7 @@ from causalrff.common.kernels.inputs import MISSING, VALUE
 from causalrff.common.privacy.withholding import withhold
 from causalrff.common.queries.scoring.columns import rare_inputs
 from causalrff.common.records import Array
-from causalrff.common.results.diagnostics import IMBALANCE, Balance, Kind
+from causalrff.common.results.diagnostics import ARM_NAMES, IMBALANCE, Balance, Kind
 from causalrff.server.pipeline.infer.patients import CovariateFacts
 from causalrff.server.pipeline.score import Scores
 
@@ -27,7 +27,9 @@ def balance(covariate: CovariateFacts, scores: Scores) -> Iterator[Balance]:
     rare_codes = {code for code, flag in zip(codes, rare, strict=True) if flag}
     shown = withhold(covariate.counts, scores.scoring.roles.min_cell)
 
-    def line(kind: Kind, level: str | None, found: list[float | None] | None, at: int) -> Balance:
+    def line(
+        kind: Kind, level: str | None, found: list[float | None] | None, at: int, weighted: Array
+    ) -> Balance:
         flagged = found is not None and (found[1] is None or bool(abs(found[1]) > IMBALANCE))
         before, after = (
             found if found and (kind == "continuous" or shown.has_row(at)) else (None, None)
@@ -39,22 +41,31 @@ def balance(covariate: CovariateFacts, scores: Scores) -> Iterator[Balance]:
             before=before,
             after=after,
             flagged=flagged,
+            weighted={} if after is None else dict(zip(ARM_NAMES, weighted.tolist(), strict=True)),
         )
 
     if (values := covariate.values) and values.scale.varies:
         variances = values.variance / values.scale.sd**2
         found = _standardised(means[:, :, values.place], variances) if values.count.all() else None
-        yield line("continuous", None, found, 0)
+        yield line(
+            "continuous",
+            None,
+            found,
+            0,
+            values.scale.mean + values.scale.sd * means[1, :, values.place],
+        )
     present = [at for at in range(len(covariate.levels)) if covariate.counts[at].any()]
     # Of two levels, either says it all.
     for at in present[len(covariate.levels) == 2 :] if len(present) > 1 else []:
         # The commonest level has no input. It is what the others leave.
         known = at not in rare_codes if at in shares else rare_codes <= {MISSING}
         share = shares.get(at, 1 - sum(shares.values(), np.zeros(means.shape[:2])))
-        yield line("level", covariate.levels[at], _standardised(share) if known else None, at)
+        yield line(
+            "level", covariate.levels[at], _standardised(share) if known else None, at, share[1]
+        )
     if MISSING in shares and covariate.counts[-1].any():
         found = None if MISSING in rare_codes else _standardised(shares[MISSING])
-        yield line("missing", None, found, -1)
+        yield line("missing", None, found, -1, shares[MISSING][1])
 
 
 def _standardised(means: Array, variances: Array | None = None) -> list[float | None]:

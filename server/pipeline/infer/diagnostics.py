@@ -13,6 +13,7 @@ from causalrff.server.pipeline.infer.missing import lost_outcome_warnings, missi
 from causalrff.server.pipeline.infer.overlap import overlap
 from causalrff.server.pipeline.infer.patients import PatientTables, covariate_facts
 from causalrff.server.pipeline.infer.result_warnings import WARNINGS, design_warnings
+from causalrff.server.pipeline.infer.site_baseline import site_baseline
 from causalrff.server.pipeline.score import Scores
 
 
@@ -28,6 +29,7 @@ def diagnostics(plan: Study, made: datetime, census: Census, scores: Scores) -> 
         min_cell=census.roster.reporting_min_cell,
         exclusions=list(tables.exclusions()),
         baseline=[line for each in covariates for line in tables.baseline(each)],
+        site_baseline=list(site_baseline(tables, covariates, scores)),
         missing=[line for each in covariates for line in tables.missing(each)],
         missing_outcomes=missing_outcomes(study, census, scores, None),
         unrecorded=[line for each in covariates for line in tables.unrecorded(each)],

@@ -48,6 +48,7 @@ from causalrff.server.pipeline.infer.result_warnings import (
 )
 from causalrff.server.pipeline.infer.sensitivity import e_value
 from causalrff.server.pipeline.infer.sharing import model_terms, transfer
+from causalrff.server.pipeline.infer.site_baseline import site_baseline
 from causalrff.server.pipeline.infer.survival import SurvivalTables, survival_warnings
 from causalrff.server.pipeline.latent import HiddenBias
 from causalrff.server.pipeline.peers import Peers
@@ -136,6 +137,7 @@ def findings(
         subgroups=list(averages.by_subgroup()),
         exclusions=list(tables.exclusions()),
         baseline=[line for each in covariates for line in tables.baseline(each)],
+        site_baseline=list(site_baseline(tables, covariates, scores)),
         missing=[line for each in covariates for line in tables.missing(each)],
         missing_outcomes=missing_outcomes(study, census, scores, overall.effect),
         missing_confounders=missing_confounders(study, scores, averages),

@@ -52,7 +52,7 @@ def covariate_facts(study: Study, census: Census, scores: Scores) -> list[Covari
     """One for each of the `study`'s covariates, from its `census` and `scores`."""
     layout, (count, total, squares) = scores.scoring.basis.layout, scores.totals.baseline
     counts = np.split(census.tally.covariates, np.cumsum(np.maximum(layout.levels, 1) + 1))
-    absent = np.array([each.absent > 0 for each in scores.profiles]).T
+    absent = np.array([each.levels == 0 for each in scores.profiles]).T
     by_covariate = np.split(absent, np.cumsum(layout.levels))
     missing = np.array([each.missing for each in scores.profiles]).T
     mean = total / np.maximum(count, 1)

@@ -176,11 +176,14 @@ def _fit(results: Results) -> Iterator[Caution]:
 def _balance(results: Described) -> Iterator[Caution]:
     lines = sorted(results.balance or [], key=lambda line: -abs(line.after or 0))
     if names := list(dict.fromkeys(line.covariate for line in lines if line.flagged)):
+        differ = f"differ in {listed(names, 5)} (standardised difference above {IMBALANCE})"
         yield Caution(
             code="imbalance",
-            message=f"After weighting, the arms still differ in {listed(names, 5)} (standardised "
-            f"difference above {IMBALANCE}). The estimate relies on the outcome model to make up "
-            "for that. In a small study, chance alone can cause it.",
+            message=f"The randomised arms {differ}. Chance alone can cause that in a small trial, "
+            "and the adjusted estimate allows for it."
+            if results.study.treatment.probability is not None
+            else f"After weighting, the arms still {differ}. The estimate relies on the outcome "
+            "model to make up for that. In a small study, chance alone can cause it.",
         )
 
 

@@ -50,6 +50,8 @@ def predict(
         print(note, file=sys.stderr)
     outcome = fitted.study.outcome
     what = (
-        f"risks by {at or outcome.horizon:g} {outcome.unit}" if outcome.horizon else "predictions"
+        f"risks by {at or outcome.horizon:g} {outcome.time_unit}"
+        if outcome.horizon
+        else "predictions"
     )
     print(f"Wrote {what} for {counted(len(covariates), 'patient')} to {printable(str(out))}")

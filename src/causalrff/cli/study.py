@@ -137,7 +137,7 @@ def results(
     run: RunId = None,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="A folder to save in.")] = None,
 ) -> None:
-    """Print and save a run's results, or a blinded one's diagnostics."""
+    """Fetch a run's results, or its blinded diagnostics."""
     from causalrff.cli.diagnostics_text import show_diagnostics
     from causalrff.cli.feasibility_text import show_feasibility
     from causalrff.cli.summary import print_summary

@@ -31,9 +31,9 @@ def feasibility(
     policy: PolicyOption = None,
 ) -> None:
     """Count each site's eligible patients, by arm and criterion. Or rehearse that on files."""
-    from causalrff.api import run_feasibility
     from causalrff.cli.feasibility_text import show_feasibility
     from causalrff.common.study.plan import read_with_order
+    from causalrff.steps import run_feasibility
 
     if bool(identity) == any([site, data, site_column, mapping, policy]):
         raise InputError(

@@ -52,7 +52,8 @@ def _effects(results: "Results") -> Iterator[str]:
     for key, name in wording.estimator_names(results).items():
         lines.append(_line(name + " *" * (key == results.primary), results.effects[key], units))
     for group in results.subgroups or []:
-        name = f"  {group.covariate} = {'missing' if group.level is None else group.level}"
+        level = "missing" if group.level is None else group.level
+        name = f"  {results.study.title(group.covariate)} = {level}"
         lines.append(_line(name, group.effects["doubly_robust"], units))
     yield _table(lines) + "\n* The estimate to quote. Effects are treated minus control."
 
@@ -63,8 +64,8 @@ def _over_time(results: "Results") -> Iterator[str]:
     if found := results.survival:
         outcome, mean, ratio = results.study.outcome, found.restricted_mean, found.hazard_ratio
         lines = [
-            [f"Up to {outcome.horizon:g} {outcome.unit}", "patients", "effect", "95% CI"],
-            _line(f"Restricted mean, {outcome.unit}", mean, Units.of_estimate(mean)),
+            [f"Up to {outcome.horizon:g} {outcome.time_unit}", "patients", "effect", "95% CI"],
+            _line(f"Restricted mean, {outcome.time_unit}", mean, Units.of_estimate(mean)),
             _line("Hazard ratio", ratio, Units.of_ratios(results), sign=""),
         ]
         yield f"{_table(lines)}\n{wrapped(constancy(ratio))}".rstrip()

@@ -1,5 +1,6 @@
-"""The result folder: results.json, model.npz, report.html and the tables."""
+"""The result folder: results.json, model.npz, report.html, the tables and the figures."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TypeVar
 
@@ -12,6 +13,8 @@ from causalrff.common.results.blinding import Diagnostics
 from causalrff.common.results.estimates import Entry
 from causalrff.common.results.model import Model
 from causalrff.common.storage.replacing import current_file, finish_replacing, replace_files
+from causalrff.report.drawing import signature
+from causalrff.report.figures import FIGURES, render_figures
 from causalrff.report.page import render_diagnostics, render_page
 from causalrff.report.tables import TABLES, render_tables, table_names
 
@@ -26,18 +29,21 @@ class _ResultsVersion(BaseModel):
     format: int
 
 
-def check_folder(folder: Path) -> set[str]:
+def check_folder(folder: Path, figures: Iterable[str] = ()) -> set[str]:
     """The files of earlier results in `folder`, which new ones may replace.
 
-    Raises `InputError` if any other file there has a name that results use.
+    Raises `InputError` if any other file there has a name that results, or their `figures`, use.
     """
     finish_replacing(folder)
-    present = [name for name in (RESULTS, MODEL, PAGE, *TABLES) if (folder / name).exists()]
+    present = [
+        name for name in (RESULTS, MODEL, PAGE, *TABLES, *figures) if (folder / name).exists()
+    ]
     try:
         written = {RESULTS, MODEL, PAGE, *table_names(_read_results(folder / RESULTS))}
     except InputError:
         written = set()
     earlier = {name for name in written if (folder / name).is_file()}
+    earlier |= {file.name for file in folder.glob(FIGURES) if _is_figure(file)}
     if others := [name for name in present if name not in earlier]:
         raise InputError(
             f"{folder} already has {listed(others)}, which the results would replace, and which "
@@ -48,8 +54,9 @@ def check_folder(folder: Path) -> set[str]:
 
 def write_folder(results: Results, model: Model, folder: Path) -> None:
     """Save `results` and `model` in `folder`, replacing earlier results whole or not at all."""
-    earlier = check_folder(folder)
-    texts = {RESULTS: results.model_dump_json(indent=1), PAGE: render_page(results)}
+    figures = render_figures(page := render_page(results))
+    earlier = check_folder(folder, figures)
+    texts = {RESULTS: results.model_dump_json(indent=1), PAGE: page} | figures
     files = {name: text.encode() for name, text in (texts | render_tables(results)).items()}
     _make(folder)
     replace_files(folder, files | {MODEL: model.to_bytes()}, earlier)
@@ -88,6 +95,15 @@ def _read_beside(kind: type[EntryT], name: str, folder: Path) -> EntryT | None:
         return kind.model_validate_json(current_file(folder, name).read_bytes())
     except (OSError, ValidationError):
         return None
+
+
+def _is_figure(file: Path) -> bool:
+    start = signature(file.name).encode(errors="replace")
+    try:
+        with file.open("rb") as opened:
+            return opened.read(len(start)) == start
+    except OSError:
+        return False
 
 
 def _make(folder: Path) -> None:

@@ -1,5 +1,6 @@
 """Where the page's plots put things. The templates draw them."""
 
+import colorsys
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -80,6 +81,12 @@ def spaced(axis: Axis, values: Sequence[float]) -> list[int]:
 def logarithms(values: Iterable[float]) -> list[float]:
     """The base-10 logarithms of `values`. Zero is raised a little, so that it can be drawn."""
     return [math.log10(max(value, 1e-12)) for value in values]
+
+
+def shade(factor: float) -> str:
+    """The colour of a transfer `factor`: the page's blue, from nearly white at 0 to dark at 1."""
+    channels = colorsys.hls_to_rgb(205 / 360, 0.97 - 0.67 * min(max(factor, 0), 1), 0.66)
+    return "#" + bytes(round(255 * each) for each in channels).hex()
 
 
 def alike_together(transfer: TransferFactors) -> Sequence[int]:

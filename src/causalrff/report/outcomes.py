@@ -34,7 +34,7 @@ class OutcomeWording:
     @property
     def level_heading(self) -> str:
         """The level's name with its symbol: "Risk, %"."""
-        return ", ".join(filter(None, [self.level, self.level_symbol]))
+        return ", ".join(filter(None, [self.level, self.level_symbol.strip()]))
 
     @property
     def difference_heading(self) -> str:
@@ -48,12 +48,16 @@ def outcome_wording(results: Described) -> OutcomeWording:
 
 
 def _mean(results: Described) -> OutcomeWording:
-    column = results.study.outcome.column
+    study, outcome = results.study, results.study.outcome
+    name, unit = study.title(outcome.column), outcome.unit or ""
     return OutcomeWording(
-        subject=f"the mean of {column}",
+        subject=f"the mean of {name}",
         level="Mean",
         difference="Mean difference",
-        unit=column,
+        unit=unit or name,
+        level_symbol=unit and f" {unit}",
+        short_unit=unit,
+        spoken_unit=unit,
         e_value_caveat="For a continuous outcome these are approximate.",
     )
 
@@ -62,7 +66,7 @@ def _risk(results: Described) -> OutcomeWording:
     outcome = results.study.outcome
     event = "" if outcome.event.lower() in YES_NO else f" = {outcome.event}"
     return OutcomeWording(
-        subject=f"the risk of {outcome.column}{event}",
+        subject=f"the risk of {results.study.title(outcome.column)}{event}",
         level="Risk",
         difference="Risk difference",
         unit="percentage points",
@@ -76,7 +80,7 @@ def _risk(results: Described) -> OutcomeWording:
 
 def _risk_by_horizon(results: Described) -> OutcomeWording:
     outcome, risk = results.study.outcome, _risk(results)
-    return replace(risk, subject=f"{risk.subject} by {outcome.horizon:g} {outcome.unit}")
+    return replace(risk, subject=f"{risk.subject} by {outcome.horizon:g} {outcome.time_unit}")
 
 
 _BY_TYPE: dict[str, Callable[[Described], OutcomeWording]] = {

@@ -25,6 +25,8 @@ def render_page(results: Results) -> str:
             study=results.study,
             outcome=outcome_wording(results),
             units=wording.Units.of(results, percent=True),
+            trial=wording.is_trial(results),
+            adjusted=wording.adjusted_name(results),
             names=wording.estimator_names(results),
             shown_sites=wording.largest_sites(results, MOST_SITES),
         )
@@ -35,7 +37,10 @@ def render_diagnostics(found: Diagnostics) -> str:
     """The text of diagnostics.html for what a blinded study has `found`."""
     page = _environment().get_template("diagnostics.html")
     return page.render(
-        r=found, study=found.study, shown_sites=wording.largest_sites(found, MOST_SITES)
+        r=found,
+        study=found.study,
+        trial=wording.is_trial(found),
+        shown_sites=wording.largest_sites(found, MOST_SITES),
     )
 
 
@@ -51,7 +56,13 @@ def _environment() -> Environment:
     environment.globals.update(
         wording=wording, geometry=geometry, Axis=geometry.Axis, IMBALANCE=IMBALANCE, zip=zip
     )
-    environment.filters.update(counted=counted, fixed=wording.fixed, minus=_true_minus)
+    environment.filters.update(
+        counted=counted,
+        fixed=wording.fixed,
+        minus=_true_minus,
+        shade=geometry.shade,
+        titles=lambda columns, study: map(study.title, columns),
+    )
     return environment
 
 

@@ -92,6 +92,18 @@ def _baseline(results: Results) -> Iterator[Row]:
         yield {"covariate": line.covariate, "kind": line.kind, "level": line.level, **cells}
 
 
+def _site_baseline(results: Results) -> Iterator[Row]:
+    for line in results.site_baseline or []:
+        keys = line.model_dump(exclude={"sites"})
+        yield from ({**keys, "site": site, **vars(cell)} for site, cell in line.sites.items())
+
+
+def _balance(results: Results) -> Iterator[Row]:
+    for line in results.balance or []:
+        means = {f"{arm}_weighted": line.weighted.get(arm) for arm in results.study.arms}
+        yield line.model_dump(exclude={"weighted"}) | means
+
+
 def _overlap(results: Results) -> Iterator[Row]:
     if results.overlap is None:
         return
@@ -189,11 +201,12 @@ TABLES: dict[str, Callable[[Results], Iterable[Row]]] = {
     "leaving_out.csv": _leaving_out,
     "exclusions.csv": lambda results: _by_site("reason", results.exclusions),
     "baseline.csv": _baseline,
+    "baseline_by_site.csv": _site_baseline,
     "missing.csv": lambda results: _by_site("covariate", results.missing),
     "missing_outcomes.csv": _missing_outcomes,
     "missing_confounders.csv": _missing_confounders,
     "unrecorded.csv": _unrecorded,
-    "balance.csv": lambda results: map(vars, results.balance or []),
+    "balance.csv": _balance,
     "overlap.csv": _overlap,
     "transfer.csv": _transfer,
     "peer_groups.csv": _peer_groups,
@@ -201,3 +214,17 @@ TABLES: dict[str, Callable[[Results], Iterable[Row]]] = {
     "modifiers.csv": _modifiers,
     "warnings.csv": lambda results: map(vars, results.warnings),
 }
+
+WITHOUT_OUTCOME = (
+    "left_out.csv",
+    "exclusions.csv",
+    "baseline.csv",
+    "baseline_by_site.csv",
+    "missing.csv",
+    "missing_outcomes.csv",
+    "unrecorded.csv",
+    "balance.csv",
+    "overlap.csv",
+    "warnings.csv",
+)
+"""Those that a blinded study's diagnostics have too."""

@@ -70,19 +70,38 @@ class Units:
         return f"{self.number(found.ci_low)} to {self.number(found.ci_high)}"
 
 
+def is_trial(results: Described) -> bool:
+    """Whether the treatment was randomised in the study of these `results`."""
+    return results.study.treatment.probability is not None
+
+
+def adjusted_name(results: Described) -> str:
+    """What the doubly robust estimate of `results` is called."""
+    return "Covariate-adjusted" if is_trial(results) else "Doubly robust"
+
+
+def exclusion(results: Described, reason: str) -> str:
+    """A `reason` for leaving rows out of `results`, with its column's label."""
+    kind, colon, column = reason.partition(": ")
+    return kind + colon + results.study.title(column)
+
+
 def estimator_names(results: Results) -> dict[str, str]:
     """The name that a reader sees for each estimator in `results`, by its key."""
     model = "Hidden-confounder model" if results.primary == "causalrff" else "CausalRFF model"
-    names = {"crude": "Crude", "causalrff": model, "doubly_robust": "Doubly robust"}
+    names = {"crude": "Crude", "causalrff": model, "doubly_robust": adjusted_name(results)}
+    if is_trial(results):
+        names["crude"] = "Unadjusted"
     return {key: names.get(key, key) for key in results.effects}
 
 
 def _arm_names(results: Described) -> tuple[str, str | None]:
     """The control arm needs no name if it is merely the treatment's absence."""
     treatment = results.study.treatment
+    name = results.study.title(treatment.column)
     if (treatment.treated.lower(), treatment.control.lower()) in YES_NO.items():
-        return treatment.column, None
-    return f"{treatment.column} = {treatment.treated}", treatment.control
+        return name, None
+    return f"{name} = {treatment.treated}", treatment.control
 
 
 def question(results: Described) -> str:
@@ -90,6 +109,7 @@ def question(results: Described) -> str:
     treated, control = _arm_names(results)
     against = f", compared with {control}," if control else ""
     among = ", among those who had it" if results.study.estimand == "att" else ""
+    treated = "assignment to " * is_trial(results) + treated
     return f"How does {treated}{against} change {outcome_wording(results).subject}{among}?"
 
 
@@ -98,7 +118,8 @@ def answer(results: Results) -> str:
     found, units = results.effects[results.primary], Units.of(results, percent=True)
     if found.estimate is None:
         return f"These data give no estimate ({found.note or 'see the warnings'})."
-    who = f"In {counted(found.rows, 'patient')} at" if found.rows else "At"
+    patient = "randomised patient" if is_trial(results) else "patient"
+    who = f"In {counted(found.rows, patient)} at" if found.rows else "At"
     where = counted(len(results.sites), "site")
     if results.left_out:
         where = f"{len(results.sites)} of the plan's {len(results.study.sites)} sites"
