@@ -27,12 +27,15 @@ def allowed_detail(table: Array, min_cell: int) -> Array:
     """
     reasons, steps, arms = table.shape
     reason, step, arm = np.nonzero(table)
-    small, sizes = is_small(table[reason, step, arm], min_cell), table.sum(axis=(0, 2))
+    counts, sizes = table[reason, step, arm], table.sum(axis=(0, 2))
     tails = np.where(is_small(table.sum(axis=(1, 2)), min_cell)[reason], _UNKNOWN, 1 + reason)
     detail, nodes = np.full(steps, BY_ARM), 1 + reasons + steps * arms
-    while small.any():
+    while True:
         heads = 1 + reasons + step * arms + arm * (detail[step] == BY_ARM)
         heads[detail[step] == NOTHING] = _UNKNOWN
+        # Cells between the same two counts are only ever known together.
+        joint = np.unique(tails * nodes + heads, return_inverse=True)[1]
+        small = is_small(np.bincount(joint, counts)[joint], min_cell)
         # A cut through a large cell is no small count, so such an edge runs both ways.
         ends = np.append(tails, heads[~small]), np.append(heads, tails[~small])
         graph = coo_array((np.ones(len(ends[0])), ends), (nodes, nodes))

@@ -14,6 +14,7 @@ from causalrff.common.queries.cells import CELLS, CellRequest
 from causalrff.common.queries.census import CENSUS
 from causalrff.common.queries.tally import TALLY
 from causalrff.common.results.blinding import Blinding
+from causalrff.server.pipeline import ranks
 from causalrff.server.pipeline.blinding import StillBlinded, now
 from causalrff.server.pipeline.stages import estimate
 from causalrff.simulation.memory import MemoryFederation
@@ -71,6 +72,17 @@ def test_sites_keep_the_two_steps_apart():
     sites.ask(UNBLIND, {"a": Unasked()})
     assert "out of turn" in sites.refusal(blind(CELLS), CellRequest.on_inputs(layout, (0,)))
     assert blind(TALLY).label(layout.roster) != TALLY.label(layout.roster)  # and so the masks
+
+
+def test_the_second_step_cannot_have_other_inputs(monkeypatch):
+    def unblind(seen):
+        used = ranks._informative
+        monkeypatch.setattr(ranks, "_informative", lambda *given: used(*given)[:-1])
+        return Blinding(diagnostics=seen, unblinded=now())
+
+    with pytest.raises(SiteError) as refused:
+        Recorded(cohorts(STUDY)).run(unblind)
+    assert "already fixed its covariates' scales" in str(refused.value.__cause__)
 
 
 def test_blinding_changes_no_result_and_few_numbers_are_a_site_s_own():

@@ -36,6 +36,8 @@ def test_only_what_exposes_a_small_count_is_withheld():
     table = np.zeros((3, 3, 2), int)
     table[0, 0], table[1, 1], table[2, 2] = (20, 30), (2, 40), (1, 2)
     assert allowed_detail(table, MIN_CELL).tolist() == [BY_ARM, TOTAL, NOTHING]
+    table[2, 2] = 3, 4
+    assert allowed_detail(table, MIN_CELL).tolist() == [BY_ARM, TOTAL, TOTAL]
     assert allowed_detail(table, 0).tolist() == [BY_ARM] * 3
 
 
