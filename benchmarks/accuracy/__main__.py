@@ -6,10 +6,20 @@ from functools import partial
 
 from threadpoolctl import threadpool_limits
 
-from benchmarks.accuracy import confounding, families, hard, ihdp, public, scale, shift, survival
+from benchmarks.accuracy import (
+    confounding,
+    families,
+    hard,
+    ihdp,
+    public,
+    questions,
+    scale,
+    shift,
+    survival,
+)
 from benchmarks.pages import fill
 
-MODULES = (ihdp, families, public, hard, confounding, shift, scale, survival)
+MODULES = (ihdp, families, public, hard, confounding, shift, scale, survival, questions)
 
 
 def main() -> None:

@@ -38,7 +38,6 @@ _LIMITS = (
 def describe_plan(study: Study) -> str:
     """What `study` asks, which columns it reads, and what would leave. Safe for a terminal."""
     treatment, outcome = study.treatment, study.outcome
-    whom = "treated patients" if study.estimand == "att" else "all eligible patients"
     event = outcome.kind.words
     if outcome.kind.is_risk:
         event += f": {outcome.event} against {outcome.labels[0]}"
@@ -49,7 +48,7 @@ def describe_plan(study: Study) -> str:
         "Plan": study.plan_hash,
         "Sites": ", ".join(study.sites) or "none named yet",
         "Question": f"the effect of {treatment.column} ({treatment.treated} against "
-        f"{treatment.control}) on {outcome.column} ({event}), among {whom}",
+        f"{treatment.control}) on {outcome.column} ({event}), among {study.population}",
         "Eligible": "; ".join(eligible)
         or "every row with a treatment" + " and an outcome" * bool(study.privacy),
         "Covariates": "; ".join(f"{name} ({_range(c)})" for name, c in study.covariates.items()),

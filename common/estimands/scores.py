@@ -11,6 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from causalrff.common.records import Array
+from causalrff.common.study.plan import Study
 
 CLIP = 0.02  # the least probability that is divided by, so that no row counts for more than 50
 
@@ -146,10 +147,40 @@ class ThoseInArm(Estimand):
         return np.asarray(patients.arm == self.among, float)
 
 
+class ThoseInEquipoise(Estimand):
+    """E[e·(1 − e)·Y(arm)] / E[e·(1 − e)], by overlap weights. No propensity is divided by."""
+
+    def tilt(self, patients: Nuisances) -> Array:
+        return np.asarray(patients.propensity.prod(axis=1))
+
+    def weight(self, patients: Nuisances) -> Array:
+        # This is e·(1 − e) + (1 − 2e)·(w − e).
+        return np.asarray((patients.arm - patients.propensity[:, 1]) ** 2)
+
+
 EVERYBODY = Everybody()
 
-ESTIMANDS: dict[str, Estimand] = {"ate": EVERYBODY, "att": ThoseInArm(1)}
-"""Every study scores them all, and its plan names the primary one."""
+ESTIMANDS: dict[str, Estimand] = {
+    "ate": EVERYBODY,
+    "att": ThoseInArm(1),
+    "atc": ThoseInArm(0),
+    "ato": ThoseInEquipoise(),
+}
+
+
+def scored_estimands(study: Study) -> dict[str, Estimand]:
+    """Those that a `study` scores: "ate", and then the plan's own or else "att".
+
+    There is no third, because "ate" less both "att" and "atc" is a sum over the few patients whose
+    weights were bounded.
+    """
+    second = "att" if study.estimand == "ate" else study.estimand
+    return {name: ESTIMANDS[name] for name in ("ate", second)}
+
+
+def primary_place(study: Study) -> int:
+    """Where the `study`'s own estimand is among its `scored_estimands`."""
+    return list(scored_estimands(study)).index(study.estimand)
 
 
 def crude_scores(patients: Nuisances) -> RowScores:

@@ -58,7 +58,7 @@ class Contrast(Entry):
 
 
 Contrasts = dict[str, Contrast]
-"""Unadjusted ("crude"), and doubly robust for everybody ("ate") and for the treated ("att")."""
+"""Unadjusted ("crude"), and doubly robust for everybody ("ate") and for one other estimand."""
 
 
 class Arm(Entry):

@@ -45,6 +45,14 @@ __all__ = [
 ]
 
 
+POPULATIONS = {
+    "ate": "all eligible patients",
+    "att": "the treated",
+    "atc": "the controls",
+    "ato": "patients who could have had either arm",
+}
+
+
 class Study(SettingsTable):
     format: Literal[1] = 1
     name: Name
@@ -53,7 +61,7 @@ class Study(SettingsTable):
     confounding: Literal["measured", "latent"]
     blinded: Annotated[bool, Strict()] = False
     seed: Whole = Field(default=0, ge=0, lt=2**63)
-    estimand: Literal["ate", "att"] = "ate"
+    estimand: Literal["ate", "att", "atc", "ato"] = "ate"
     subgroups: tuple[Name, ...] = Field(default=(), max_length=limits.MAX_COVARIATES)
     id: Name | None = None
     cluster: Name | None = None
@@ -91,6 +99,11 @@ class Study(SettingsTable):
         ineligible = (f"ineligible: {column}" for column in self.eligibility)
         # Other studies keep the rows that lack an outcome, and weight for them.
         return (*ineligible, "missing treatment", *["missing outcome"] * bool(self.privacy))
+
+    @property
+    def population(self) -> str:
+        """Whom the primary estimate is for, in words."""
+        return POPULATIONS[self.estimand]
 
     @property
     def arms(self) -> tuple[str, ...]:
@@ -208,8 +221,11 @@ class Study(SettingsTable):
     def _estimator_faults(self) -> Iterator[str]:
         confounders = [name for name, c in self.covariates.items() if c.role == "confounder"]
         if self.confounding == "latent":
-            if self.estimand == "att":
-                yield 'estimand: "att" needs confounding = "measured". Remove one or the other.'
+            if self.estimand != "ate":
+                yield (
+                    f'estimand: "{self.estimand}" needs confounding = "measured". '
+                    "Remove one or the other."
+                )
             return
         keys = [f"covariates.{printable(name)}.role" for name in confounders]
         keys += ["model.latent_dim"] if self.model.latent_dim else []
@@ -218,6 +234,11 @@ class Study(SettingsTable):
             yield f'{key}: this is for confounding = "latent". Remove it, or change confounding.'
 
     def _privacy_faults(self) -> Iterator[str]:
+        if self.privacy and self.estimand not in ("ate", "att"):
+            yield (
+                f'estimand: [privacy] cannot estimate "{self.estimand}". '
+                'Choose "ate" or "att", or remove [privacy].'
+            )
         if self.privacy and self.cluster:
             yield (
                 "cluster: [privacy] protects single rows, and its intervals take them to be "

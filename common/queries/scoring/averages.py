@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from causalrff.common.estimands.moments import ScoreMoments
-from causalrff.common.estimands.scores import ESTIMANDS, crude_scores
+from causalrff.common.estimands.scores import ESTIMANDS, crude_scores, scored_estimands
 from causalrff.common.privacy.cells import blurred
 from causalrff.common.queries.scoring.patients import ScoredSite
 from causalrff.common.records import Array, Record, Shapes, nested_shapes, triangle
@@ -34,11 +34,11 @@ class AverageSums(Record):
     @staticmethod
     def shapes(study: Study, classes: int) -> Shapes:
         """Those of its arrays, for so many `classes` in a `study`."""
-        arms = len(study.arms)
+        arms, estimands = len(study.arms), len(scored_estimands(study))
         return nested_shapes(
             crude=ScoreMoments.shapes(arms, classes),
-            adjusted=ScoreMoments.shapes(arms, classes, len(ESTIMANDS)),
-            bias=(classes, len(ESTIMANDS), arms),
+            adjusted=ScoreMoments.shapes(arms, classes, estimands),
+            bias=(classes, estimands, arms),
             model=(classes, arms),
             squares=(classes,),
             rows=(classes, 2, arms),
@@ -72,15 +72,14 @@ def average_sums(site: ScoredSite, classes: Array, count: int, compared: bool) -
         compared: Whether the site is in the doubly robust averages.
     """
     study, outcomes = site.rows.study, site.crude_outcomes(classes)
+    estimands = scored_estimands(study).values()
 
     def work(index: int) -> tuple[Array, ...]:
         chunk = site.chunk(index)
         plain, adjusted = replace(chunk.plain, outcome=outcomes[chunk.at]), chunk.adjusted
-        scores = [crude_scores(plain), *(each.scores(adjusted) for each in ESTIMANDS.values())]
+        scores = [crude_scores(plain), *(each.scores(adjusted) for each in estimands)]
         columns = np.stack([each.columns for each in scores], axis=1)
-        bias = np.stack(
-            [each.bias_bounds(adjusted, chunk.errors) for each in ESTIMANDS.values()], 1
-        )
+        bias = np.stack([each.bias_bounds(adjusted, chunk.errors) for each in estimands], 1)
         effects = chunk.fitted - chunk.fitted[:, :1]
         effects[:, 0] = 1
         effects *= ESTIMANDS[study.estimand].weight(plain)[:, None]

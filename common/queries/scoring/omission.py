@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from causalrff.common.estimands.moments import ScoreMoments
-from causalrff.common.estimands.scores import ESTIMANDS
+from causalrff.common.estimands.scores import primary_place
 from causalrff.common.kernels.inputs import MISSING
 from causalrff.common.models.nuisance import OUTCOME, PROPENSITY
 from causalrff.common.privacy.cells import blurred
@@ -107,7 +107,7 @@ class OmissionQuery(SummedQuery[OmissionRequest, OmissionSums]):
             np.nan_to_num(bias) * complete,
             complete,
             lacking,
-            sums.adjusted[list(ESTIMANDS).index(study.estimand)].differences(),
+            sums.adjusted[primary_place(study)].differences(),
             sums.rows[COMPARED],
             sums.units[COMPARED],
             sums.events[COMPARED],

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from causalrff.common.estimands.scores import ESTIMANDS
+from causalrff.common.estimands.scores import ESTIMANDS, primary_place
 from causalrff.common.privacy.cells import is_small, padded
 from causalrff.common.queries.cells import subgroup_classes
 from causalrff.common.queries.describe import Basis
@@ -94,14 +94,14 @@ def _classes(site: ScoredSite, rules: SubgroupRules, roles: Roles) -> Array:
 def _within_site(
     site: ScoredSite, classes: Array, sums: AverageSums, tested: Array
 ) -> tuple[Array, Array]:
-    name, levels = site.rows.study.estimand, np.flatnonzero(tested)
-    weights, values = np.split(sums.adjusted.sums[:-1, list(ESTIMANDS).index(name)], 2, axis=1)
+    study, levels = site.rows.study, np.flatnonzero(tested)
+    weights, values = np.split(sums.adjusted.sums[:-1, primary_place(study)], 2, axis=1)
     whole = max(weights[levels, 0].sum(), 1e-300)
     shares, means = weights[:, 0] * tested / whole, values[levels].sum(axis=0) / whole
 
     def work(index: int) -> tuple[Array, ...]:
         chunk = site.chunk(index)
-        scores, own = ESTIMANDS[name].scores(chunk.adjusted), classes[chunk.at]
+        scores, own = ESTIMANDS[study.estimand].scores(chunk.adjusted), classes[chunk.at]
         residuals = (scores.value - scores.weight * means) * np.isin(own, levels)[:, None]
         contrasts = np.equal.outer(own, range(len(tested))) - shares
         terms = contrasts[:, :, None] * (residuals[:, 1:] - residuals[:, :1])[:, None]

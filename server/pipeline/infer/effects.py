@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from causalrff.common.estimands.moments import ScoreMoments
-from causalrff.common.estimands.scores import ESTIMANDS
+from causalrff.common.estimands.scores import scored_estimands
 from causalrff.common.privacy.cells import is_small
 from causalrff.common.privacy.withholding import withhold
 from causalrff.common.queries.scoring.averages import COMPARED, SCORED, AverageSums
@@ -51,6 +51,7 @@ class Averages:
 
     def __init__(self, study: Study, scores: Scores, overlapping: bool) -> None:
         self._study, self._scores, self._overlapping = study, scores, overlapping
+        self._estimands = scored_estimands(study)
         self._kind, self._roles = study.outcome.kind, scores.scoring.roles
         self._roster, self._min_cell = scores.scoring.basis.layout.roster, self._roles.min_cell
         self._origin, self._unit = outcome_units(scores.scoring.basis.layout)
@@ -87,7 +88,7 @@ class Averages:
                 why = NO_OUTCOME if self._roster.lacks_outcomes[at] else WITHHELD
                 why = LACKS_CONFOUNDER if self._scores.scoring.apart[at] else why
                 blank = unavailable(why, self._kind, 0)
-                each.contrasts.update(dict.fromkeys(ESTIMANDS, blank))
+                each.contrasts.update(dict.fromkeys(self._estimands, blank))
                 each.effects["doubly_robust"] = blank.difference
         return found
 
@@ -148,7 +149,7 @@ class Averages:
 
     def _adjusted(self, sums: AverageSums, estimand: str) -> ArmMeans:
         counts = sums.rows[COMPARED], sums.units[COMPARED], sums.events[COMPARED]
-        at = list(ESTIMANDS).index(estimand)
+        at = list(self._estimands).index(estimand)
         found, weights = (
             self.arm_means(sums.adjusted[at], *counts),
             np.split(sums.adjusted.sums[at], 2)[0],
@@ -207,11 +208,13 @@ class Averages:
 
         each, effect = {"crude": contrast(self._crude(sums), seen)}, None
         if sums.rows.any() and not sums.rows[COMPARED].any():
-            each |= dict.fromkeys(ESTIMANDS, unavailable(ONE_ARM, kind, compared))
+            each |= dict.fromkeys(self._estimands, unavailable(ONE_ARM, kind, compared))
         elif not self._overlapping:
-            each |= dict.fromkeys(ESTIMANDS, unavailable(NO_OVERLAP, kind, compared))
+            each |= dict.fromkeys(self._estimands, unavailable(NO_OVERLAP, kind, compared))
         else:
-            each |= {name: contrast(self._adjusted(sums, name), compared) for name in ESTIMANDS}
+            each |= {
+                name: contrast(self._adjusted(sums, name), compared) for name in self._estimands
+            }
             effect = self._adjusted(sums, primary).effect(kind)
         model = Estimate(rows=scored, note=NO_PATIENTS)
         if sums.model[0] > 0:
@@ -224,4 +227,4 @@ class Averages:
     def _blank(self, note: str, rows: Count, treated: Count) -> Comparison:
         blank = unavailable(note, self._kind, rows)
         effects = dict.fromkeys(("crude", "causalrff", "doubly_robust"), blank.difference)
-        return Comparison(rows, treated, effects, dict.fromkeys(("crude", *ESTIMANDS), blank))
+        return Comparison(rows, treated, effects, dict.fromkeys(("crude", *self._estimands), blank))

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from causalrff.common.estimands.scores import ESTIMANDS
+from causalrff.common.estimands.scores import primary_place
 from causalrff.common.models.latent.stored import LatentModel
 from causalrff.common.models.survival import SurvivalModel
 from causalrff.common.queries.scoring.averages import COMPARED
@@ -62,7 +62,7 @@ def final_model(
     """The `study`'s `fitted` outcome model, given its `census`, `scores` and any `latent` bias."""
     totals, design_effect = scores.totals, 1.0
     if (independent := totals.unclustered.solve()[1][1, 1]) > 0:
-        clustered = totals.averages.adjusted[0, list(ESTIMANDS).index(study.estimand)]
+        clustered = totals.averages.adjusted[0, primary_place(study)]
         design_effect = max(clustered.differences().solve()[1][1, 1] / independent, 1)
     covariates = covariate_facts(study, census, scores)
     unseen = Unseen(

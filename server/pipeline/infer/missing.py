@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from causalrff.common.estimands.scores import ESTIMANDS
+from causalrff.common.estimands.scores import primary_place
 from causalrff.common.names import listed
 from causalrff.common.privacy.withholding import withhold
 from causalrff.common.queries.scoring.omission import incomplete_covariates
@@ -33,7 +33,7 @@ def missing_outcomes(
     roster, tables = census.roster, PatientTables(study, census)
     if not roster.outcomes_missing:
         return None
-    weights = scores.totals.averages.adjusted.sums[0, list(ESTIMANDS).index(study.estimand)]
+    weights = scores.totals.averages.adjusted.sums[0, primary_place(study)]
     found, sizes = {}, roster.arms[scores.scoring.roles.scored].sum(axis=0)
     for arm, name in enumerate(ARM_NAMES):
         # A lone site's tally withholds this count beside few events. Its census does not.

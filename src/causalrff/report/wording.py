@@ -104,11 +104,15 @@ def _arm_names(results: Described) -> tuple[str, str | None]:
     return f"{name} = {treatment.treated}", treatment.control
 
 
+def _among(results: Described) -> str:
+    return f" among {results.study.population}" * (results.study.estimand != "ate")
+
+
 def question(results: Described) -> str:
     """The question that the study of `results` asked, as a sentence."""
     treated, control = _arm_names(results)
     against = f", compared with {control}," if control else ""
-    among = ", among those who had it" if results.study.estimand == "att" else ""
+    among = f",{_among(results)}" if _among(results) else ""
     treated = "assignment to " * is_trial(results) + treated
     return f"How does {treated}{against} change {outcome_wording(results).subject}{among}?"
 
@@ -133,9 +137,8 @@ def answer(results: Results) -> str:
     treated, control = _arm_names(results)
     outcome = outcome_wording(results)
     size = f"{units.number(abs(found.estimate))} {outcome.spoken_unit}".rstrip()
-    among = " among the treated" if results.study.estimand == "att" else ""
     sentence = (
-        f"{who} {where}, {outcome.subject}{among} was an estimated {size} "
+        f"{who} {where}, {outcome.subject}{_among(results)} was an estimated {size} "
         f"{'lower' if found.estimate < 0 else 'higher'} with {treated} "
         f"than {f'with {control}' if control else 'without'}"
     )

@@ -1,5 +1,7 @@
 """The scores are doubly robust, and their variance is that of the estimate."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy.special import expit
@@ -35,15 +37,24 @@ def effect(found):
 
 
 @pytest.mark.parametrize("wrong", ["outcome", "weights"])
-@pytest.mark.parametrize("estimand", ["ate", "att"])
+@pytest.mark.parametrize("estimand", ["ate", "att", "atc"])
 def test_one_right_model_is_enough(estimand, wrong):
     x = np.linspace(-2, 2, 1001)
-    truth = np.average(1 + x, weights=expit(x) if estimand == "att" else None)
+    truth = np.average(1 + x, weights={"att": expit(x), "atc": expit(-x)}.get(estimand))
     value, error = effect(moments(estimand, patients(0, 500_000, wrong)))
     assert abs(value - truth) < 3 * error < 0.07
 
 
-@pytest.mark.parametrize("estimand", ["ate", "att"])
+def test_overlap_weights_need_only_the_propensity():
+    rows = patients(0, 500_000, "outcome")
+    rows = replace(rows, outcome=rows.outcome + rows.arm * rows.covariates[:, 0] ** 2)
+    x = np.linspace(-2, 2, 1001)
+    value, error = effect(moments("ato", rows))
+    assert abs(value - np.average(1 + x + x**2, weights=expit(x) * expit(-x))) < 3 * error < 0.07
+    assert abs(value - np.mean(1 + x + x**2)) > 0.2
+
+
+@pytest.mark.parametrize("estimand", ["ate", "att", "atc", "ato"])
 def test_the_standard_error_is_the_estimates_spread(estimand):
     values, errors = np.array([effect(moments(estimand, patients(s, 600))) for s in range(800)]).T
     assert np.sqrt(np.mean(errors**2)) == pytest.approx(values.std(), rel=0.07)

@@ -56,6 +56,8 @@ FAULTS = {
     '"Sex" is not a covariate. Did you mean "sex"?': 'subgroups = ["Sex"]' + TEXT,
     'sites: "UK" is there twice': 'sites = ["UK", "UK"]' + TEXT,
     '"att" needs confounding = "measured"': 'estimand = "att"' + LATENT,
+    '"ato" needs confounding = "measured"': 'estimand = "ato"' + LATENT,
+    '[privacy] cannot estimate "atc"': 'estimand = "atc"' + TEXT + PRIVACY,
     "covariates.age.role: this is for": TEXT.replace("min", 'role = "confounder", min'),
     "model.latent_dim: this is for": TEXT + "[model]\nlatent_dim = 2",
     "model.sampler: this is for": TEXT + '[model]\nsampler = "metropolis"',

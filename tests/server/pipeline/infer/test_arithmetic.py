@@ -242,7 +242,8 @@ def test_a_new_estimand_gets_its_interval_subgroups_and_site_rows(monkeypatch):
             return 1.0 * (patients.covariates[:, AGE] > 60)
 
     monkeypatch.setitem(ESTIMANDS, "old", OverSixty())
-    results = run(plan(subgroups=["smoker"]), sites(3, 600, slope=1)).results
+    study = plan(subgroups=["smoker"]).model_copy(update={"estimand": "old"})
+    results = run(study, sites(3, 600, slope=1)).results
     truth = 1 + math.sqrt(2 / math.pi)
     assert not holds(results.contrasts["ate"].difference, truth)
     tables = [results.contrasts, results.site_contrasts["b"], results.subgroups[1].contrasts]
