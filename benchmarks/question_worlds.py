@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import ndtri
 
 from benchmarks.store import Figures
 from benchmarks.worlds import Sample, World, continuous
@@ -60,3 +61,21 @@ def in_whom(estimand: str, selection: float, seed: int) -> Figures:
     weights = {"atc": 1 - treated, "ato": treated * (1 - treated)}[estimand]
     found = federation([clinic] * 3, seed).fit(estimand=estimand).effects["doubly_robust"]
     return beside(found, np.average(everybody.effect, weights=weights))
+
+
+def at_a_new_site(sites: int, spread: float, seed: int) -> Figures:
+    """One more site's patients, after so many `sites` whose effects have the SD `spread`.
+
+    The errors are one patient's, and `held` is the share whose interval holds their own effect.
+    """
+    random = np.random.default_rng([seed, 1])
+    new, *clinics = (Clinic(effect=each) for each in random.normal(1, spread, sites + 1))
+    patients = new.patients(random, 500)
+    found = federation(clinics, seed).fit().model.predict(patients.covariates, None)
+    held = (found.effect_low <= patients.effect) & (patients.effect <= found.effect_high)
+    errors = found.effect - patients.effect
+    return {
+        "error": float(errors[0]),
+        "std_error": float((found.effect_high - found.effect_low)[0] / 2 / ndtri(0.975)),
+        "held": float(held.mean()),
+    }

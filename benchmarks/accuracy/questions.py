@@ -33,8 +33,17 @@ def _estimands(count: int) -> Section:
     return _accuracy("estimands", lines)
 
 
+def _new_site(count: int) -> Section:
+    def runs(sites: int, spread: float) -> list[Figures]:
+        axes = {"sites": [sites], "spread": [spread], "seed": reporting_seeds(count * 2 // 3)}
+        return on_every_core("new-site", question_worlds.at_a_new_site, **axes)
+
+    lines = {"3 sites, τ = 0.5": runs(3, 0.5), "6 sites, τ = 0.5": runs(6, 0.5)}
+    return _accuracy("new-site", lines | {"3 sites, τ = 0": runs(3, 0.0)})
+
+
 def section(count: int = STUDIES) -> Section:
     """From `count` studies of each world."""
-    parts = [_estimands(count)]
+    parts = [_estimands(count), _new_site(count)]
     blocks = {name: text for part in parts for name, text in part.blocks.items()}
     return Section(blocks, [target for part in parts for target in part.targets])

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.optimize import minimize_scalar
-from scipy.special import chdtrc
+from scipy.special import chdtrc, softmax
 
 from causalrff.common.records import Array
 
@@ -50,3 +50,20 @@ def random_effects(values: Array, variances: Array) -> RandomEffects:
     # Estimates that agree by luck must not make the interval narrower than their own errors do.
     scale = max(squares / (len(values) - 1), 1)
     return RandomEffects(tau2, mean, float(np.sqrt(scale / weights.sum())))
+
+
+def expected_tau2(values: Array, variances: Array, prior_sd: float) -> float:
+    """The posterior mean of τ², for any number of `values` with these `variances`.
+
+    τ is half-normal with this `prior_sd`. Unlike REML's, the estimate is never zero, so it does not
+    take a few sites that happen to agree for proof that all sites do.
+    """
+    if len(values) < 2:
+        return prior_sd**2
+    # The grid is even in log τ, so each point's mass has a factor τ.
+    tau = prior_sd * np.geomspace(1e-4, 20, 400)
+    weights = 1 / (variances + tau[:, None] ** 2)
+    mean = weights @ values / weights.sum(axis=1)
+    deviance = np.sum(weights * (values - mean[:, None]) ** 2 - np.log(weights), axis=1)
+    deviance += np.log(weights.sum(axis=1)) + (tau / prior_sd) ** 2
+    return float(softmax(np.log(tau) - deviance / 2) @ tau**2)

@@ -18,6 +18,11 @@ from causalrff.common.study.plan import Study
 DRAWS = 64  # which give an interval's width to about a tenth
 
 
+def new_site_factor(sites: int) -> float:
+    """From so many `sites`' mean squared distance from their mean, to that of one more site."""
+    return (sites + 1) / (sites - 1)
+
+
 @dataclass(frozen=True, eq=False)
 class SiteWeights(Record):
     """The outcome model at one site, or at any site of one peer group."""
@@ -67,6 +72,24 @@ class PosteriorModel(Record):
         return replace(
             self, source=np.array([places[each] for each in chosen]), weights=tuple(distinct)
         )
+
+    def with_new_site(self) -> "PosteriorModel":
+        """With one more site, which is like any of the others. Their weights must be their groups'.
+
+        Its weights are the sites' mean, and its draws come from each group in proportion.
+        """
+        sites, draws = len(self.source), np.array([each.draws for each in self.weights])
+        mean, count = draws[self.source, 0].mean(axis=0), draws.shape[1] - 1
+        drawn = np.sort(self.source)[(2 * np.arange(count) + 1) * sites // (2 * count)]
+        apart = np.sqrt(new_site_factor(sites)) * (draws[drawn, 0] - mean)
+        about = apart + draws[drawn, 1 + np.arange(count)] - draws[drawn, 0]
+        new = replace(
+            self.weights[0],
+            draws=np.vstack([mean, mean + about], dtype="f4", casting="same_kind"),
+            left_out=np.mean([self.weights[at].left_out for at in self.source], axis=0),
+        )
+        source = np.append(self.source, len(self.weights))
+        return replace(self, source=source, weights=(*self.weights, new))
 
     def check(self, study: Study, sites: int) -> None:
         """Raise `MalformedError` unless it can predict for this `study` at so many `sites`."""

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Self
 
 import numpy as np
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
+from scipy.special import ndtri
 
 from causalrff.common.data import Source, read_covariates
 from causalrff.common.errors import InputError, MalformedError
@@ -54,6 +55,7 @@ class _Header(_Version):
     kind: str = "resampled"
     heterogeneity_confirmed: bool | None = None
     unseen: Unseen = Unseen()
+    new_site_sd: float | None = Field(default=None, ge=0, allow_inf_nan=False)
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,6 +68,9 @@ class Model:
     # Whether held-out patients confirmed that effects differ, or None if that was not tested.
     heterogeneity_confirmed: bool | None = None
     unseen: Unseen = field(default_factory=Unseen)
+    # If it is given, `fitted` has one more site, which stands for any that was not in the study.
+    # This is how far the effect there may be from that site's, beyond what its draws show.
+    new_site_sd: float | None = None
 
     def __repr__(self) -> str:
         return f"<Model of {self.study.name!r} at {listed(self.sites)}>"
@@ -73,21 +78,22 @@ class Model:
     def effect(
         self,
         patients: Source,
-        site: str,
+        site: str | None = None,
         mapping: Path | str | None = None,
         at: float | None = None,
     ) -> Array:
         """The expected outcome if treated, minus that if not, for each of the `patients`.
 
-        `site` names whose model applies, and `mapping` is the path of any mapping file. In a
-        survival study the outcome is the risk by the horizon, or by the earlier time `at`.
+        `site` names whose model applies, or is None for a site that was not in the study. `mapping`
+        is the path of any mapping file. In a survival study the outcome is the risk by the horizon,
+        or by the earlier time `at`.
         """
         return self.at(at)._predict_table(patients, site, mapping).effect
 
     def effect_interval(
         self,
         patients: Source,
-        site: str,
+        site: str | None = None,
         mapping: Path | str | None = None,
         at: float | None = None,
     ) -> tuple[Array, Array]:
@@ -113,22 +119,27 @@ class Model:
             )
         return replace(self, fitted=self.fitted.until(time / horizon))
 
-    def predict(self, covariates: Array, site: str) -> Prediction:
-        """At a `site`, from `covariates` encoded as in a `Cohort`."""
-        index = self._index(site)
+    def predict(self, covariates: Array, site: str | None) -> Prediction:
+        """At a `site`, or a new one for None, from `covariates` encoded as in a `Cohort`."""
+        index = self.place(site)
         batches = np.array_split(covariates, range(BATCH_ROWS, len(covariates), BATCH_ROWS))
         found = [vars(self.fitted.predict(self.study, batch, index)) for batch in batches]
-        return Prediction(*(np.concatenate([each[key] for each in found]) for key in found[0]))
+        whole = Prediction(*(np.concatenate([each[key] for each in found]) for key in found[0]))
+        if site is not None or not self.new_site_sd:
+            return whole
+        margin = float(ndtri(0.975)) * self.new_site_sd
+        return whole.widened(margin, self.study.outcome.kind.largest_effect)
 
     def for_site(self, site: str) -> "Model":
         """The same model without any other site's weights."""
-        return replace(self, sites=(site,), fitted=self.fitted.of_site(self._index(site)))
+        fitted = self.fitted.of_site(self.place(site))
+        return replace(self, sites=(site,), fitted=fitted, new_site_sd=None)
 
     def with_own_weights(self, own: Mapping[str, Record]) -> "Model":
         """The model with some sites' `own` weights, in place of their peer groups'."""
         if isinstance(self.fitted, ResampledModel):
             return self
-        weights = {self._index(s): each for s, each in own.items() if isinstance(each, SiteWeights)}
+        weights = {self.place(s): each for s, each in own.items() if isinstance(each, SiteWeights)}
         return replace(self, fitted=self.fitted.with_own(weights))
 
     def to_bytes(self) -> bytes:
@@ -139,6 +150,7 @@ class Model:
             kind=next(name for name, kind in _KINDS.items() if isinstance(self.fitted, kind)),
             heterogeneity_confirmed=self.heterogeneity_confirmed,
             unseen=self.unseen,
+            new_site_sd=self.new_site_sd,
         ).model_dump_json()
         arrays = {"header": np.frombuffer(header.encode(), np.uint8), **self.fitted.arrays()}
         buffer = io.BytesIO()
@@ -159,7 +171,7 @@ class Model:
             fitted = _KINDS[header.kind].from_arrays(
                 _from_format_1(arrays) if version == 1 else arrays
             )
-            fitted.check(header.study, len(header.sites))
+            fitted.check(header.study, len(header.sites) + (header.new_site_sd is not None))
         except InputError:
             raise
         # zipfile, zlib and numpy each have errors of their own for damaged bytes.
@@ -172,9 +184,8 @@ class Model:
         # A private study's means are noisy, and cannot say that nobody had a level.
         if version == 1 and isinstance(fitted, ResampledModel) and not header.study.privacy:
             header.unseen = _unseen_in_format_1(header.study, fitted.heads.scaling)
-        return cls(
-            header.study, header.sites, fitted, header.heterogeneity_confirmed, header.unseen
-        )
+        facts = header.heterogeneity_confirmed, header.unseen, header.new_site_sd
+        return cls(header.study, header.sites, fitted, *facts)
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -186,12 +197,32 @@ class Model:
             raise InputError(f"{path}: {error.strerror}. Give a study's model.npz.") from None
         return cls.from_bytes(data, str(path))
 
-    def _predict_table(self, patients: Source, site: str, mapping: Path | str | None) -> Prediction:
-        self._index(site)
+    def _predict_table(
+        self, patients: Source, site: str | None, mapping: Path | str | None
+    ) -> Prediction:
+        self.place(site)
         covariates = read_covariates(patients, self.study, Path(mapping) if mapping else None)
         return self.predict(covariates, site)
 
-    def _index(self, site: str) -> int:
+    def _why_no_new_site(self) -> str:
+        if self.study.privacy:
+            return "a private study does not measure how sites differ"
+        if isinstance(self.fitted, ResampledModel):
+            return "release 0.1.0 wrote it, and did not store how sites differ. Run the study again"
+        if len(self.study.sites) > 1:
+            return "it is one site's own copy. Ask the analyst for the study's model.npz"
+        return "its study had one site, and so cannot show how sites differ"
+
+    def place(self, site: str | None) -> int:
+        """Where a `site`, or a new one for None, is in `fitted`. Raises `InputError` if nowhere."""
+        if site is None:
+            if self.new_site_sd is None:
+                raise InputError(
+                    "this model cannot predict for a site that was not in the study: "
+                    f"{self._why_no_new_site()}. To use one site's model, name it with --site "
+                    f"(site= in Python). It has {listed(self.sites)}."
+                )
+            return len(self.sites)
         site = str(site)  # a hospital may go by its number
         if site not in self.sites:
             hint = did_you_mean(site, self.sites) or f" It has {listed(self.sites)}."

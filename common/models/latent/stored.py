@@ -58,6 +58,17 @@ class Correction(Record):
             self.measurement, self.sampler, groups, place, *lines, self.sandwich_ratio
         )
 
+    def with_new_site(self, bias: float, variance: float) -> "Correction":
+        """With one more site, whose patients all have this `bias`, which adds this `variance`."""
+        return replace(
+            self,
+            source=np.append(self.source, -1),
+            intercept=np.append(self.intercept, 0),
+            treated_share=np.append(self.treated_share, self.treated_share.mean()),
+            bias=np.append(self.bias, bias),
+            variance=np.append(self.variance, variance),
+        )
+
 
 @dataclass(frozen=True, eq=False)
 class LatentModel(Record):

@@ -9,7 +9,7 @@ from causalrff.common.estimands.moments import ScoreMoments
 from causalrff.common.estimands.scores import scored_estimands
 from causalrff.common.privacy.cells import is_small
 from causalrff.common.privacy.withholding import withhold
-from causalrff.common.queries.scoring.averages import COMPARED, SCORED, AverageSums
+from causalrff.common.queries.scoring.averages import COMPARED, LEAST_EVENTS, SCORED, AverageSums
 from causalrff.common.queries.scoring.patients import outcome_units
 from causalrff.common.queries.scoring.subgroups import subgroup_rules
 from causalrff.common.records import Array
@@ -138,6 +138,12 @@ class Averages:
         mean = total / max(count, 1)
         variance = max(sums.squares - mean * total, 0) / max(count - 1, 1)
         return count, self._origin + self._unit * mean, self._unit * variance**0.5
+
+    def outcome_sd(self) -> float:
+        """That of all the outcomes, or about the most it can be if events are too few to count."""
+        roster = self._roster
+        share = LEAST_EVENTS * len(roster.arms) / roster.rows.sum()
+        return self.outcome_moments(self._total)[2] or self._unit * min(float(share) ** 0.5, 0.5)
 
     def arm_means(
         self, moments: ScoreMoments, rows: Array, units: Array, events: Array

@@ -39,6 +39,7 @@ from causalrff.server.pipeline.infer.missing import (
     missing_warnings,
 )
 from causalrff.server.pipeline.infer.modifiers import modifiers
+from causalrff.server.pipeline.infer.new_site import new_site_sd
 from causalrff.server.pipeline.infer.overlap import SEPARATED_ARMS, c_statistic, overlap
 from causalrff.server.pipeline.infer.patients import PatientTables, covariate_facts
 from causalrff.server.pipeline.infer.result_warnings import (
@@ -77,13 +78,20 @@ def final_model(
         replace(each, design_effect=np.array(design_effect), as_if_known=scores.scoring.flagged)
         for each in filter(None, [fitted.model, fitted.competing])
     )
-    test = _heterogeneity(scores)
-    stored: Fitted = LatentModel(posterior, latent.correction) if latent else posterior
+    test, between_sd = _heterogeneity(scores), None
+    correction = latent.correction if latent else None
+    if len(study.sites) > 1:
+        averages = Averages(study, scores, _overlapping(scores))
+        between_sd = new_site_sd(averages.by_site(), posterior.source, averages.outcome_sd())
+        posterior, *competing = (each.with_new_site() for each in (posterior, *competing))
+        if latent:
+            correction = latent.correction.with_new_site(float(latent.bias), float(latent.added))
+    stored: Fitted = LatentModel(posterior, correction) if correction else posterior
     if scores.survival:
         levels = scores.survival.levels
         ends = levels.baselines.intervals.cuts.ends
         stored = SurvivalModel((posterior, *competing), ends, levels.draws)
-    return Model(study, study.sites, stored, test.confirmed if test else None, unseen)
+    return Model(study, study.sites, stored, test.confirmed if test else None, unseen, between_sd)
 
 
 def findings(

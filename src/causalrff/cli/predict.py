@@ -10,8 +10,13 @@ import typer
 def predict(
     model: Annotated[Path, typer.Argument(metavar="MODEL", help="A result's model.npz.")],
     file: Annotated[Path, typer.Argument(metavar="FILE", help="Patients, with their covariates.")],
-    site: Annotated[str, typer.Option(metavar="NAME", help="The site whose model applies.")],
     out: Annotated[Path, typer.Option(metavar="FILE", help="A .csv, .tsv or .parquet file.")],
+    site: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME", help="The site whose model applies. Omit it for one not in the study."
+        ),
+    ] = None,
     mapping: Annotated[
         Path | None, typer.Option(metavar="FILE", help="The site's own names, codes and units.")
     ] = None,
@@ -31,7 +36,8 @@ def predict(
     from causalrff.common.results.model import Model
 
     names = ["effect", "effect_low", "effect_high", "outcome_control", "outcome_treated", "outside"]
-    fitted = Model.read(model).for_site(site).at(at)
+    fitted = Model.read(model).at(at)
+    fitted.place(site)  # before a large file is read
     reader = Reader.for_covariates(file, fitted.study, mapping)
     check_output(out, reader.table, names, inputs=[file, model, *filter(None, [mapping])])
     covariates = reader.covariates()
@@ -43,6 +49,11 @@ def predict(
         notes.append(
             f"`outside` marks {counted(outside, 'patient')} with a value beyond what the study saw."
             " Check those values, and do not rely on those predictions."
+        )
+    if site is None:
+        notes.append(
+            "With no --site, these are for a site that was not in the study, but is like its "
+            f"{len(fitted.sites):,}. The intervals include how sites differ."
         )
     if fitted.heterogeneity_confirmed is False:
         notes.append(f"Warning (heterogeneity_unconfirmed): {UNCONFIRMED}")

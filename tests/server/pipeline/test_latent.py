@@ -41,9 +41,9 @@ def test_the_bias_is_taken_off_the_average_the_sites_and_the_patients(plain):
         assert abs(found.estimate - 1) < 3 * found.std_error < 0.5
         assert found.std_error > effects["doubly_robust"].std_error
     assert results.latent.proxies == list(results.study.covariates)[:6]
-    assert plain.model.predict(world.test.covariates, "site000").effect.mean() == pytest.approx(
-        1, abs=0.25
-    )
+    for site in ("site000", None):
+        found = plain.model.predict(world.test.covariates, site)
+        assert found.effect.mean() == pytest.approx(1, abs=0.25)
 
 
 def test_the_stored_model_predicts_the_same_and_knows_when_it_is_damaged(plain):
@@ -52,7 +52,7 @@ def test_the_stored_model_predicts_the_same_and_knows_when_it_is_damaged(plain):
     np.testing.assert_equal(
         vars(again.predict(patients, "site001")), vars(model.predict(patients, "site001"))
     )
-    correction = replace(model.fitted.correction, source=np.array([0, 1, 5]))
+    correction = replace(model.fitted.correction, source=np.array([0, 1, 5, -1]))
     with pytest.raises(InputError, match="damaged"):
         Model.from_bytes(
             replace(model, fitted=replace(model.fitted, correction=correction)).to_bytes(), "m"

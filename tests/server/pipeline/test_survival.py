@@ -97,7 +97,9 @@ def test_crude_figures_are_the_life_table_s(competing):
 
 @pytest.mark.parametrize("day", [HORIZON, 100])
 def test_a_stored_model_predicts_each_patient_s_risk_by_a_time(competing, day):
-    model = Model.from_bytes(competing[1].model.to_bytes(), "model").for_site("site000")
+    whole, typical = Model.from_bytes(competing[1].model.to_bytes(), "model"), PATIENTS[:1]
+    model, new = whole.for_site("site000"), whole.predict(typical, None)
+    assert new.effect_low < model.predict(typical, "site000").effect < new.effect_high
     found, truth = (
         model.at(day).predict(PATIENTS, "site000"),
         COMPETING.risks(PATIENTS, day)[..., -1],
