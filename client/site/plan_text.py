@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from causalrff.common.names import printable
 from causalrff.common.queries.base import AnyQuery, SummedQuery
 from causalrff.common.queries.catalogue import queries_for
+from causalrff.common.study.further import FurtherOutcome
 from causalrff.common.study.plan import Covariate, Criterion, Outcome, Study
 
 _CONFOUNDING = {
@@ -58,6 +59,9 @@ def describe_plan(study: Study) -> str:
     }
     if outcome.time_columns:
         facts["Follow-up"] = _follow_up(outcome)
+    for label, further in (("Secondary", study.secondary), ("Controls", study.negative_controls)):
+        if further:
+            facts[label] = ". ".join(map(_further, further))
     if study.min_sites:
         facts["Sites"] += (
             f". It may go on with as few as {study.min_sites} of them, whichever they are"
@@ -65,6 +69,7 @@ def describe_plan(study: Study) -> str:
     if study.blinded:
         facts["Blinded"] = (
             "no outcome is used until the analyst has seen the diagnostics, and unblinds"
+            + ", except the negative controls" * bool(study.negative_controls)
         )
     if study.id:
         facts["Identifier"] = f"{study.id}, to refuse duplicate patients; it never leaves"
@@ -105,6 +110,12 @@ def _items(queries: Sequence[AnyQuery]) -> list[str]:
         times = "once" if query.max_rounds == 1 else f"up to {query.max_rounds} times"
         lines.append(_paragraph("  - ", f"{query.name}, {times}: {query.sends}"))
     return [*lines, ""]
+
+
+def _further(outcome: FurtherOutcome) -> str:
+    event = f": {outcome.event} against {outcome.labels[0]}" if outcome.labels else ""
+    timed = f", followed by {_follow_up(outcome)}" if outcome.time_columns else ""
+    return f"{outcome.name}: the effect on {outcome.column} ({outcome.kind.words}{event}){timed}"
 
 
 def _follow_up(outcome: Outcome) -> str:

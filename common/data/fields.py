@@ -94,6 +94,26 @@ def cohort_fields(study: Study) -> list[Field]:
     return [*criteria, *analysed, *(Field(name, role) for role, name in others.items() if name)]
 
 
+def further_plans(study: Study) -> list[Study]:
+    """For each further outcome of `study`, a plan that keeps the same rows and reads only that."""
+    bare = study.model_copy(update={"covariates": {}, "id": None, "cluster": None})
+    alone = {"secondary": (), "negative_controls": ()}
+    return [bare.model_copy(update={**alone, "outcome": each}) for each in study.further]
+
+
+def further_fields(study: Study, plan: Study) -> list[Field]:
+    """The columns of one of the `study`'s further outcomes, by its `plan`."""
+    # A criterion is read as the study reads it, which may be by a covariate's labels.
+    criteria = len(study.eligibility)
+    return cohort_fields(study)[:criteria] + cohort_fields(plan)[criteria:]
+
+
+def _every_field(study: Study) -> list[Field]:
+    first = len(study.eligibility) + 1  # after the treatment
+    further = (field for plan in further_plans(study) for field in cohort_fields(plan)[first:])
+    return [*cohort_fields(study), *further]
+
+
 def _labels(covariate: Covariate) -> tuple[str, ...]:
     return ("0", "1") if covariate.type == "binary" else covariate.levels
 
@@ -118,7 +138,7 @@ def read_mapping(path: Path | None, study: Study) -> SiteMapping:
     if path is None:
         return SiteMapping()
     mapping = read_settings(path, SiteMapping)
-    fields = with_mapping(cohort_fields(study), mapping)
+    fields = with_mapping(_every_field(study), mapping)
     if faults := list(dict.fromkeys(_mapping_faults(mapping, fields))):
         raise settings_error(path, faults)
     return mapping
@@ -138,7 +158,7 @@ def with_mapping(fields: list[Field], mapping: SiteMapping) -> list[Field]:
 
 def unused_tables(mapping: SiteMapping, study: Study) -> list[str]:
     """The tables of `mapping` that `study` does not use. They may serve a site's other studies."""
-    names = {fold(field.name) for field in cohort_fields(study)}
+    names = {fold(field.name) for field in _every_field(study)}
     return [name for name in mapping.columns if fold(name) not in names]
 
 
@@ -156,7 +176,7 @@ def _mapping_faults(mapping: SiteMapping, fields: list[Field]) -> Iterator[str]:
         # A criterion may well be another name for a column that is analysed.
         if first.role is Role.CRITERION:
             readers[fold(field.column)] = field
-        elif first is not field:
+        elif fold(first.name) != fold(field.name):  # two outcomes may share a column
             yield (
                 f"{quoted(first.name)} and {quoted(field.name)} both read the column "
                 f"{quoted(field.column)}. Give each its own."

@@ -1,9 +1,8 @@
 """One pass over a table, in the study's terms."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from functools import partial
-from itertools import starmap
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import chain, starmap
 from pathlib import Path
 from typing import Self
 
@@ -11,27 +10,27 @@ import numpy as np
 import polars as pl
 
 from causalrff.common.data import Source
+from causalrff.common.data.batches import BatchDecoder
 from causalrff.common.data.columns import locate
 from causalrff.common.data.decoders import LabelDecoder, NumberDecoder
 from causalrff.common.data.faults import Fault
 from causalrff.common.data.fields import (
-    FOLLOW_UP_ROLES,
     Field,
     Role,
     cohort_fields,
     covariate_fields,
+    further_fields,
+    further_plans,
     read_mapping,
     with_mapping,
 )
-from causalrff.common.data.follow_up import FollowUp
-from causalrff.common.data.identities import ClusterDecoder, Identities
 from causalrff.common.data.opening import open_table
-from causalrff.common.data.rows import KEPT, CohortBuilder, ReadBatch, append_rows
-from causalrff.common.data.screening import site_faults, with_codes
+from causalrff.common.data.rows import CohortBuilder, ReadBatch, append_rows
+from causalrff.common.data.screening import outcome_faults, site_faults, with_codes
 from causalrff.common.data.table import LINE, UNCALCULATED
 from causalrff.common.names import quoted
 from causalrff.common.records import Array
-from causalrff.common.study.cohort import COMPETING, Cohort
+from causalrff.common.study.cohort import Cohort
 from causalrff.common.study.plan import Study
 
 
@@ -58,27 +57,22 @@ class Reader:
             and not roles & {Role.ID, Role.CLUSTER}
         ):
             self.fields.append(Field(self.mapping.distinct_by, Role.ID))
-        recorded = [field for field in self.fields if field.mapping.recorded]
+        plans = further_plans(study) if Role.OUTCOME in roles else []
+        further = [with_mapping(further_fields(study, plan), self.mapping) for plan in plans]
+        recorded = [field for field in chain(self.fields, *further) if field.mapping.recorded]
         self.table = open_table(source, [f.column for f in recorded], self.mapping, name)
         self.positions, self._header_faults = locate(self.table, recorded)
-        self._decoders = [
-            NumberDecoder(field, clip=bool(study.privacy))
-            if field.is_number
-            else LabelDecoder(field, self._value_labels(field))
-            for field in self.fields
-            if field.role not in (Role.ID, Role.CLUSTER, *FOLLOW_UP_ROLES)
+        self._decoding = BatchDecoder(study, self.fields, self.table, self.positions)
+        self.further = [
+            BatchDecoder(plan, fields, self.table, self.positions)
+            for plan, fields in zip(plans, further, strict=True)
         ]
-        self._follow_up = None
-        if roles.intersection(FOLLOW_UP_ROLES):
-            self._follow_up = FollowUp(self.fields, study.outcome.time_unit, self.table.date_orders)
         mend = "Open it in a spreadsheet, recalculate it (Ctrl+Alt+F9), and save it as xlsx."
         self._formulas = {
             at: Fault(f"column {quoted(self.table.header[at])}", "a formula with no result", mend)
             for at in self.positions.values()
             if self.table.has_formulas
         }
-        self._clusters = [ClusterDecoder(f) for f in self.fields if f.role is Role.CLUSTER]
-        self._identities = [Identities(field) for field in self.fields if field.role is Role.ID]
 
     @classmethod
     def for_cohort(
@@ -127,7 +121,8 @@ class Reader:
                 batch, sites = batch.filter(listed_here), only.sites[at[listed_here]]
             if batch.height:
                 waiting.append((self._without_formulas(batch), sites))
-                if not self._follow_up or self._follow_up.observe(partial(self._cells, batch)):
+                ready = [each.observe(batch) for each in (self._decoding, *self.further)]
+                if all(ready):
                     yield from starmap(self._decode, waiting)
                     waiting.clear()
         yield from starmap(self._decode, waiting)
@@ -135,20 +130,25 @@ class Reader:
 
     def clipped(self) -> dict[str, int]:
         """After reading: how many of each column's values [privacy] moved to a bound."""
-        numeric = (decoder for decoder in self._decoders if isinstance(decoder, NumberDecoder))
+        numeric = (
+            decoder for decoder in self._decoding.decoders if isinstance(decoder, NumberDecoder)
+        )
         return {d.field.name: d.outside.count for d in numeric if d.outside.count}
 
     def date_orders(self) -> dict[str, str]:
         """After reading: the order of day and month in each of the study's columns that has one."""
-        return self._follow_up.orders if self._follow_up else {}
+        timed = filter(None, (each.follow_up for each in (self._decoding, *self.further)))
+        return {name: order for each in timed for name, order in each.orders.items()}
 
     def other_labels(self, criterion: int) -> list[str]:
         """After reading: unknown labels that failed the criterion with the index `criterion`."""
-        decoder = self._decoders[criterion]
+        decoder = self._decoding.decoders[criterion]
         return sorted(decoder.others) if isinstance(decoder, LabelDecoder) else []
 
     def _screened(self, sites: list[CohortBuilder]) -> list[Cohort]:
-        faults = (fault for site in sites for fault in site_faults(self.fields, site))
+        faults = [fault for site in sites for fault in site_faults(self.fields, site)]
+        for at, each in enumerate(self.further):
+            faults += (f for site in sites for f in outcome_faults(each.fields, site.further[at]))
         self.table.raise_faults(self._stopping(faults))
         return [with_codes(self.fields, site.cohort()) for site in sites]
 
@@ -156,54 +156,9 @@ class Reader:
         """Those of `faults` that stop the read."""
         return faults
 
-    def _value_labels(self, field: Field) -> Mapping[str, str]:
-        at = self.positions.get(field.name)
-        return {} if at is None else self.table.value_labels.get(self.table.header[at], {})
-
-    def _cells(self, batch: pl.DataFrame, field: Field) -> pl.Series:
-        if field.name in self.positions:
-            return batch[str(self.positions[field.name])]
-        return pl.Series(dtype=pl.String).extend_constant(None, batch.height)
-
     def _decode(self, batch: pl.DataFrame, sites: Array) -> ReadBatch:
-        lines, status, time = batch[LINE], None, None
-        reasons = np.full(batch.height, KEPT)
-        # An ineligible row's other cells are no concern of the study's.
-        checked = pl.Series(reasons == KEPT)
-        failed = np.zeros((batch.height, len(self.study.eligibility)), bool)
-        covariates = np.empty((batch.height, len(self.study.covariates)), order="F")
-        columns = iter(covariates.T)
-        found = {Role.TREATMENT: np.zeros(batch.height), Role.OUTCOME: np.zeros(batch.height)}
-        # Fields come in the order of `Study.exclusion_reasons`, and then the covariates.
-        for reason, decoder in enumerate(self._decoders):
-            field = decoder.field
-            values = decoder.decode(self._cells(batch, field), lines, checked).to_numpy()
-            if field.is_status and self._follow_up:
-                status = np.minimum(values, COMPETING)
-                time = self._follow_up.decode(partial(self._cells, batch), lines, checked)
-                values = np.where(np.isnan(time), np.nan, status)
-            if field.role is Role.COVARIATE:
-                np.add(values, 0.0, out=next(columns))  # adding zero makes 0 of -0
-            elif field.role is not Role.CRITERION:
-                found[field.role] = values + 0.0
-                if reason < len(self.study.exclusion_reasons):
-                    reasons[(reasons == KEPT) & np.isnan(values)] = reason
-            elif field.name in self.positions:
-                failed[:, reason] = ~_eligible(field, values)
-                reasons[(reasons == KEPT) & failed[:, reason]] = reason
-                checked = pl.Series(reasons == KEPT)
-        for identities in self._identities:
-            if identities.field.name in self.positions:
-                identities.add(self._cells(batch, identities.field), lines, sites, checked)
-        clusters = None
-        for cluster in self._clusters:
-            kept = pl.Series((reasons == KEPT) & (cluster.field.name in self.positions))
-            clusters = cluster.decode(self._cells(batch, cluster.field), lines, kept)
-        treatment, outcome = found[Role.TREATMENT], found[Role.OUTCOME]
-        places = lines.to_numpy()
-        return ReadBatch(
-            covariates, treatment, outcome, reasons, failed, sites, places, clusters, status, time
-        )
+        further = tuple(each.decode(batch, sites) for each in self.further)
+        return replace(self._decoding.decode(batch, sites), further=further)
 
     def _without_formulas(self, batch: pl.DataFrame) -> pl.DataFrame:
         for at, fault in self._formulas.items():
@@ -215,25 +170,6 @@ class Reader:
 
     def _cell_faults(self) -> Iterator[Fault]:
         yield from self._formulas.values()
-        decoders = [*self._decoders, *(self._follow_up.numbers if self._follow_up else ())]
-        numeric = [decoder for decoder in decoders if isinstance(decoder, NumberDecoder)]
-        decimals = {mark for decoder in numeric for mark in decoder.evidence.decimals}
-        for decoder in decoders:
-            yield from decoder.faults
-            if isinstance(decoder, NumberDecoder) and not self.table.numbers_checked:
-                for mark, doubt in decoder.doubts.items():
-                    if not decoder.evidence.settles(mark, decimals):
-                        yield doubt
-        yield from self._follow_up.faults() if self._follow_up else ()
-        for identities in self._identities:
-            yield from identities.faults()
-        yield from (cluster.absent for cluster in self._clusters)
-
-
-def _eligible(criterion: Field, values: Array) -> Array:
-    """A missing value meets no criterion."""
-    if criterion.labels:
-        return values < len(criterion.eligible)
-    low = -np.inf if criterion.low is None else criterion.low
-    high = np.inf if criterion.high is None else criterion.high
-    return (low <= values) & (values <= high)
+        everyone = (self._decoding, *self.further)
+        decimals = {mark for each in everyone for mark in each.decimals}
+        yield from (fault for each in everyone for fault in each.faults(decimals))

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from causalrff.common.data.fields import Role
+from causalrff.common.data.fields import Role, further_plans
 from causalrff.common.records import Array
 from causalrff.common.study.cohort import CENSORED, COMPETING, EVENT, Cohort
 from causalrff.common.study.plan import Study
@@ -27,10 +27,12 @@ class ReadBatch:
     clusters: pl.Series | None  # labels
     status: Array | None  # of a survival outcome, even where its time is missing
     time: Array | None
+    further: tuple["ReadBatch", ...] = ()  # the same rows, for each further outcome
 
     def take(self, which: Array) -> "ReadBatch":
         """The rows at the indexes `which`."""
-        return replace(self, **{name: a[which] for name, a in vars(self).items() if a is not None})
+        own = {k: a[which] for k, a in vars(self).items() if a is not None and k != "further"}
+        return replace(self, **own, further=tuple(each.take(which) for each in self.further))
 
 
 def append_rows(array: Array, rows: Array) -> None:
@@ -56,9 +58,12 @@ class CohortBuilder:
         self.missing = {role: self.lines.copy() for role in (Role.TREATMENT, Role.OUTCOME)}
         # And of those that have a status, but no time.
         self.untimed = {status: self.lines.copy() for status in (CENSORED, EVENT, COMPETING)}
+        self.further = [CohortBuilder(plan) for plan in further_plans(study)]
 
     def add(self, rows: ReadBatch) -> None:
         """Keep or count each of `rows`."""
+        for builder, batch in zip(self.further, rows.further, strict=True):
+            builder.add(batch)
         kept = rows.reasons == KEPT
         eligible = kept | (rows.reasons >= self._criteria)
         outcome = rows.outcome if rows.status is None else rows.status
@@ -95,4 +100,5 @@ class CohortBuilder:
             codes,
             time=self._time,
             left_out=self._left_out,
+            further=tuple(each.cohort() for each in self.further),
         )

@@ -25,18 +25,24 @@ _LEAST_BLANKS, _LEAST_BLANK_SHARE = 5, 0.05
 def site_faults(fields: Sequence[Field], site: CohortBuilder) -> Iterator[Fault]:
     """The faults in the rows that one `site` has gathered, which were read as `fields`."""
     cohort, by_role = site.cohort(), {field.role: field for field in fields}
-    yield from _codes(by_role[Role.OUTCOME], cohort.outcome, site.lines)
+    yield from outcome_faults(fields, site)
+    yield from _only_ticked(by_role[Role.TREATMENT], cohort.treatment, site.missing[Role.TREATMENT])
     columns = [cohort.treatment, cohort.outcome, *cohort.covariates.T]
+    columns += [] if cohort.time is None else [cohort.time]
+    # Distinct ids show that alike rows are different patients, and a cluster's rows count together.
+    if not by_role.keys() & {Role.ID, Role.CLUSTER}:
+        yield from _copies(columns, site.lines)
+
+
+def outcome_faults(fields: Sequence[Field], site: CohortBuilder) -> Iterator[Fault]:
+    """The faults in the outcome that one `site` has gathered, which was read among `fields`."""
+    cohort, by_role = site.cohort(), {field.role: field for field in fields}
+    yield from _codes(by_role[Role.OUTCOME], cohort.outcome, site.lines)
     if cohort.time is not None:
         last = by_role.get(Role.TIME) or by_role[Role.END]
         yield from _codes(last, cohort.time, site.lines)
         yield from _untimed(last, cohort.outcome, site.untimed)
-        columns.append(cohort.time)
-    for role, values in ((Role.TREATMENT, cohort.treatment), (Role.OUTCOME, cohort.outcome)):
-        yield from _only_ticked(by_role[role], values, site.missing[role])
-    # Distinct ids show that alike rows are different patients, and a cluster's rows count together.
-    if not by_role.keys() & {Role.ID, Role.CLUSTER}:
-        yield from _copies(columns, site.lines)
+    yield from _only_ticked(by_role[Role.OUTCOME], cohort.outcome, site.missing[Role.OUTCOME])
 
 
 def unsettled_strays(field: Field, values: Array) -> list[Stray]:

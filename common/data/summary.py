@@ -48,6 +48,14 @@ def summarise(reader: Reader, cohort: Cohort) -> str:
 
     if cohort.time is not None and not np.isnan(cohort.outcome).all():
         lines += ["", *_follow_up(reader.study.outcome, cohort.outcome, cohort.time)]
+    for plan, each, rows in zip(reader.study.further, reader.further, cohort.further, strict=True):
+        field = next(field for field in each.fields if field.role is Role.OUTCOME)
+        lines += [
+            "",
+            f"  For {quoted(plan.name)}, {field.subject}: {_describe(field, rows.outcome)}",
+        ]
+        if rows.time is not None and not np.isnan(rows.outcome).all():
+            lines += _follow_up(plan, rows.outcome, rows.time)
     for name, order in reader.date_orders().items():
         lines.append(f"  Dates such as 01/02/03 in {quoted(name)} are read {ORDER_WORDS[order]}.")
 

@@ -12,6 +12,8 @@ from causalrff.common.queries.base import AnyQuery, OwnQuery, Query, SummedQuery
 from causalrff.common.queries.cells import CELLS, VOTE
 from causalrff.common.queries.census import CENSUS
 from causalrff.common.queries.describe import DESCRIBE
+from causalrff.common.queries.further.cells import OUTCOME_CELLS, OUTCOME_VOTE
+from causalrff.common.queries.further.score import OUTCOME_SCORE
 from causalrff.common.queries.ranks import RANKS
 from causalrff.common.queries.rows import Rows
 from causalrff.common.queries.scoring.profile import PROFILE
@@ -33,6 +35,8 @@ class BlindQuery(Query[Any, Any]):
         self._query = query
         self.name = f"blind_{query.name}"
         self.sends = f"Before unblinding: as {query.name}, on rows whose outcomes are removed."
+        if query in FURTHER_QUERIES:
+            self.sends = f"Before unblinding: as {query.name}, for the negative controls alone."
         if query is PROFILE:  # which is not asked again, and so not described elsewhere
             self.sends = query.sends
         self.max_rounds, self.request, self.reply = query.max_rounds, query.request, query.reply
@@ -71,9 +75,10 @@ class BlindSummedQuery(BlindQuery, SummedQuery[Any, Any]):
 
 
 _ASKED = CENSUS, TALLY, RANKS, CELLS, VOTE, DESCRIBE, TUNE, SIGNATURE, PROFILE, SCORE, SITE_SCORE
+FURTHER_QUERIES: tuple[AnyQuery, ...] = OUTCOME_CELLS, OUTCOME_VOTE, OUTCOME_SCORE
 BLIND_QUERIES: dict[str, BlindQuery] = {
     each.name: BlindSummedQuery(each) if isinstance(each, SummedQuery) else BlindOwnQuery(each)
-    for each in _ASKED
+    for each in _ASKED + FURTHER_QUERIES
 }
 """By the name of the ordinary query."""
 

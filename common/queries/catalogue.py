@@ -6,7 +6,7 @@ from dataclasses import fields
 from causalrff.common.models.nuisance import nuisance_models
 from causalrff.common.privacy.cells import ROWS_PER_WEIGHT
 from causalrff.common.queries.base import AnyQuery, Unasked
-from causalrff.common.queries.blind import BLIND_QUERIES, UNBLIND
+from causalrff.common.queries.blind import BLIND_QUERIES, FURTHER_QUERIES, UNBLIND, blind
 from causalrff.common.queries.cells import CELLS, VOTE
 from causalrff.common.queries.census import CENSUS
 from causalrff.common.queries.describe import DESCRIBE
@@ -44,10 +44,12 @@ def queries_for(study: Study) -> dict[str, AnyQuery]:
     allowed += [LEVELS, PROFILE] if timed else [PROFILE]
     allowed += [OMISSION] * (study.treatment.probability is None) + [SCORE, SITE_SCORE]
     allowed += [CURVES, FOLLOW_UP] * timed
+    allowed += FURTHER_QUERIES * bool(study.further)
     if study.confounding == "latent":
         allowed += [PROXIES, PROXY_ERROR, LATENT_STEP, LATENT_SLOPES, LATENT_BIAS, LATENT_OWN_BIAS]
     if study.blinded:
-        allowed[1:1] = [*BLIND_QUERIES.values(), UNBLIND]
+        needless = [] if study.negative_controls else list(map(blind, FURTHER_QUERIES))
+        allowed[1:1] = [*(q for q in BLIND_QUERIES.values() if q not in needless), UNBLIND]
         allowed.remove(PROFILE)  # it has no outcome, so the blind one serves both steps
     return {query.name: query for query in (releases_for(study) if study.privacy else allowed)}
 

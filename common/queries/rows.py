@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Callable, Hashable, Iterator
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, Protocol, TypeVar
 
@@ -66,6 +66,8 @@ class Rows:
     ) -> None:
         self.study = study
         self.coded = {at for at, _ in cohort.codes}  # covariates whose codes were made missing
+        pairs = zip(cohort.further, study.further, strict=True)
+        cohort = replace(cohort, further=tuple(c.by_horizon(plan.horizon) for c, plan in pairs))
         self.cohort = cohort = cohort.without_codes().by_horizon(study.outcome.horizon)
         self.site = site
         self.place = study.sites.index(site)
@@ -79,10 +81,11 @@ class Rows:
         self._cached_bytes = 0
         self._latest: dict[Hashable, tuple[Hashable, Any]] = {}
 
-        coarse, fine = _row_hashes(cohort, np.float32), _row_hashes(cohort, np.float64)
-        order = np.lexsort(
-            (fine, coarse) if cohort.cluster is None else (cohort.cluster, fine, coarse)
-        )
+        coarse, fine = row_hashes(cohort, np.float32), row_hashes(cohort, np.float64)
+        # Further outcomes only break ties, so that adding one to a plan moves no other result.
+        ties = [row_hashes(each, np.float64) for each in cohort.further]
+        ties += [] if cohort.cluster is None else [cohort.cluster]
+        order = np.lexsort((*ties, fine, coarse))
         # It never leaves the site, so the coordinator cannot know which rows a sample holds.
         self._secret = int.from_bytes(hashlib.sha256(coarse[order].data).digest())
         self.shuffled = self._order = self.random("order").permutation(order)
@@ -105,7 +108,7 @@ class Rows:
         """The same patients without their outcomes, which then decide not even their order."""
         return Rows(
             blind_study(self.study),
-            blind_cohort(self.cohort),
+            blind_cohort(self.cohort, self.study),
             self.site,
             min_cell=self.min_cell,
             cache_bytes=self._cache_bytes,
@@ -123,7 +126,7 @@ class Rows:
         """
         none, keys = np.zeros((self.count, 0)), []
         for column in self.cohort.covariates.T:
-            keys.append(int(_row_hashes(Cohort(none, column, column, ()), np.float32).sum()))
+            keys.append(int(row_hashes(Cohort(none, column, column, ()), np.float32).sum()))
         return np.random.default_rng(keys)
 
     def chunk(self, index: int) -> Chunk:
@@ -207,8 +210,8 @@ def _by_cluster(
     return order[moved], np.unique(starts[np.searchsorted(starts, cuts)])
 
 
-def _row_hashes(cohort: Cohort, precision: type[np.floating[Any]]) -> Array:
-    """A 64-bit hash of each row at the given precision. Sorting by it forgets the file's order."""
+def row_hashes(cohort: Cohort, precision: type[np.floating[Any]]) -> Array:
+    """A 64-bit hash of each row of a `cohort` at a `precision`, to forget the file's order."""
     hashes = np.zeros(len(cohort.outcome), np.uint64)
     timed = () if cohort.ending is None else cohort.follow_up
     for column in (cohort.treatment, cohort.outcome, *timed, *cohort.covariates.T):

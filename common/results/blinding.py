@@ -18,11 +18,12 @@ from causalrff.common.results.diagnostics import (
 )
 from causalrff.common.results.estimates import Caution, Entry
 from causalrff.common.results.feasibility import LeftOut
+from causalrff.common.results.further import OutcomeEffect
 from causalrff.common.study.plan import Study
 
 
 class Diagnostics(Entry):
-    """What diagnostics.json holds. Each table is as in the results, and none has an outcome."""
+    """What diagnostics.json holds. Each table is as in the results, and none has its outcome."""
 
     format: Literal[1] = 1
     study: Study
@@ -40,6 +41,7 @@ class Diagnostics(Entry):
     unrecorded: list[Unrecorded]
     balance: list[Balance]
     overlap: Overlap | None
+    negative_controls: list[OutcomeEffect] = Field(default_factory=list)
 
 
 class Blinding(Entry):

@@ -25,13 +25,14 @@ def blind_study(study: Study) -> Study:
         "outcome": Outcome(column=study.outcome.column, type="binary"),
         "confounding": "measured",
         "subgroups": (),
+        "secondary": (),
         "model": study.model.model_copy(update={"transfer": transfer}),
     }
     return BlindStudy.model_construct(**(dict(study) | changes))
 
 
-def blind_cohort(cohort: Cohort) -> Cohort:
-    """A `cohort` of which the outcomes say only whether they were recorded.
+def blind_cohort(cohort: Cohort, study: Study) -> Cohort:
+    """A `cohort` with the `study`'s negative controls, and only whether its outcome was recorded.
 
     It names what it keeps, so that nothing that is added to a cohort gets here unasked.
     """
@@ -43,4 +44,5 @@ def blind_cohort(cohort: Cohort) -> Cohort:
         cohort.excluded,
         cohort.cluster,
         codes=cohort.codes,
+        further=cohort.further[: len(study.negative_controls)],
     )

@@ -39,6 +39,8 @@ class Cohort:
     ending: Array | None = None  # (rows,), only in what `by_horizon` gives
     # Each covariate's place and value, where the value is a code for unknown that nobody declared.
     codes: tuple[tuple[int, float], ...] = ()
+    # For each of `Study.further`: the same rows with that outcome, and without covariates.
+    further: tuple["Cohort", ...] = ()
 
     def without_codes(self) -> "Cohort":
         """The rows with each of their `codes` made a missing value."""

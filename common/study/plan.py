@@ -10,6 +10,7 @@ from pydantic import Field, Strict, field_validator
 
 from causalrff.common.names import did_you_mean, fold, listed, printable, quoted, repeated
 from causalrff.common.study import limits
+from causalrff.common.study.further import FurtherOutcome, further_faults
 from causalrff.common.study.settings_file import (
     Number,
     Settings,
@@ -72,6 +73,10 @@ class Study(SettingsTable):
     )
     treatment: Treatment
     outcome: Outcome
+    secondary: tuple[FurtherOutcome, ...] = Field(default=(), max_length=limits.MAX_SECONDARY)
+    negative_controls: tuple[FurtherOutcome, ...] = Field(
+        default=(), max_length=limits.MAX_NEGATIVE_CONTROLS
+    )
     covariates: dict[Name, Covariate] = Field(min_length=1, max_length=limits.MAX_COVARIATES)
     model: ModelSettings = ModelSettings()
     privacy: Privacy | None = None
@@ -111,6 +116,11 @@ class Study(SettingsTable):
         return "control", "treated"
 
     @property
+    def further(self) -> tuple[FurtherOutcome, ...]:
+        """The outcomes beside its own. The controls come first, as they do in a blinded study."""
+        return *self.negative_controls, *self.secondary
+
+    @property
     def is_blind(self) -> bool:
         """Whether this is a blinded study's first step, whose rows have no outcomes."""
         return False
@@ -145,6 +155,7 @@ class Study(SettingsTable):
         yield from self._survival_faults()
         yield from self._estimator_faults()
         yield from self._privacy_faults()
+        yield from further_faults(self)
 
     def _column_faults(self) -> Iterator[str]:
         for key in ("sites", "subgroups", "eligibility"):

@@ -19,7 +19,9 @@ from causalrff.server.pipeline.census import Census, take_census
 from causalrff.server.pipeline.describe import describe
 from causalrff.server.pipeline.federation import Federation, Total
 from causalrff.server.pipeline.fit import Fit, fit
+from causalrff.server.pipeline.further import score_further
 from causalrff.server.pipeline.infer.diagnostics import diagnostics
+from causalrff.server.pipeline.infer.further import with_controls
 from causalrff.server.pipeline.peers import Peers, find_peers
 from causalrff.server.pipeline.proxies import Proxies
 from causalrff.server.pipeline.ranks import rank_columns
@@ -85,7 +87,8 @@ def diagnose(session: BlindSession) -> Diagnostics:
         "score", Scores, lambda: score(session, basis, fitted, Proxies(()), None)
     )
     session.profiles = scores.profiles
-    return diagnostics(session.plan, now(), census, scores)
+    controls = score_further(session, fitted, scores.scoring)
+    return with_controls(diagnostics(session.plan, now(), census, scores), scores, controls)
 
 
 def tell_unblinded(session: Session) -> Unasked:

@@ -19,7 +19,9 @@ from causalrff.server.pipeline.census import Census, take_census
 from causalrff.server.pipeline.describe import describe
 from causalrff.server.pipeline.federation import Federation
 from causalrff.server.pipeline.fit import Fit, fit
+from causalrff.server.pipeline.further import score_further
 from causalrff.server.pipeline.infer.findings import final_model, findings
+from causalrff.server.pipeline.infer.further import with_further
 from causalrff.server.pipeline.infer.manifest import manifest
 from causalrff.server.pipeline.intervals import cut_time
 from causalrff.server.pipeline.latent import HiddenBias, fit_latent
@@ -74,5 +76,7 @@ def _estimate(session: Session) -> tuple[Results, Model]:
     latent = None
     if proxies.groups:
         latent = session.stage("latent", HiddenBias, lambda: fit_latent(session, proxies, scores))
+    further = score_further(session, fitted, scores.scoring)
     model = final_model(session.study, census, fitted, scores, latent)
-    return findings(model, manifest(session), census, tuning, peers, fitted, scores, latent), model
+    results = findings(model, manifest(session), census, tuning, peers, fitted, scores, latent)
+    return with_further(results, scores, further), model

@@ -31,7 +31,7 @@ class FollowedSite(ScoredSite):
         self._time, self._ending = rows.cohort.follow_up
         self._arm = rows.cohort.treatment.astype(int)
         self._censored = self.has_outcome & (self._ending == CENSORED)
-        self._ends = np.union1d(self._shared, _own_cuts(self._time[self._censored]))
+        self._ends = np.union1d(self._shared, own_cuts(self._time[self._censored]))
         self._within = np.searchsorted(self._shared, self._ends)
         order, self._leaving = rows.leading(rows.chunks), np.zeros(rows.count)
         both = np.vstack([self._relative(CENSORING, index) for index in range(rows.chunks)])
@@ -152,7 +152,7 @@ def scored_site(
     return FollowedSite(rows, final, flagged, baselines)
 
 
-def _own_cuts(censored: Array) -> Array:
+def own_cuts(censored: Array) -> Array:
     """At quantiles of the `censored` times, with an interval of its own for each large tie."""
     values, counts = np.unique(censored, return_counts=True)
     steps = np.arange(1, _OWN_CUTS + 1) * len(censored) / _OWN_CUTS

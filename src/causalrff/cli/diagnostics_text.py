@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 from causalrff.cli.run_text import table
-from causalrff.cli.summary import MOST_SITES, wrapped
+from causalrff.cli.summary import MOST_SITES, further_outcomes, wrapped
 from causalrff.common.results.blinding import Diagnostics
 from causalrff.report.folder import DIAGNOSTICS_PAGE, write_diagnostics
 from causalrff.report.wording import largest_sites
@@ -26,8 +26,11 @@ def show_diagnostics(found: Diagnostics, out: Path | None, then: str) -> None:
         for site, p in [*sites.items(), ("All sites", found.total)]
     ]
     print(table(["Site", "Patients", "Treated", "Control", "Excluded"], lines), end="\n\n")
+    for controls in further_outcomes(found):
+        print(controls, end="\n\n")
     if after := [abs(line.after) for line in found.balance if line.after is not None]:
         print(f"After weighting, the largest standardised difference is {max(after):.3f}.")
     if found.overlap and found.overlap.c_statistic is not None:
         print(f"The probability of treatment has a c-statistic of {found.overlap.c_statistic:.2f}.")
-    print(f"The study is blinded, and no effect has been computed. To go on: {then}")
+    other = "other " * bool(found.negative_controls)
+    print(f"The study is blinded, and no {other}effect has been computed. To go on: {then}")

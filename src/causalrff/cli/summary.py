@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from causalrff.common.names import counted, printable
 
 if TYPE_CHECKING:
-    from causalrff.common.results import Estimate, Results
+    from causalrff.common.results import Described, Estimate, Results
     from causalrff.report.wording import Units
 
 MOST_SITES = 20
@@ -38,6 +38,7 @@ def _paragraphs(results: "Results") -> Iterator[str]:
         yield "\n".join(wrapped(line, indent="  ") for line in lines)
     yield from _effects(results)
     yield from _over_time(results)
+    yield from further_outcomes(results)
     if len(results.sites) > 1:
         yield from _sites(results)
         yield _transfer(results)
@@ -69,6 +70,20 @@ def _over_time(results: "Results") -> Iterator[str]:
             _line("Hazard ratio", ratio, Units.of_ratios(results), sign=""),
         ]
         yield f"{_table(lines)}\n{wrapped(constancy(ratio))}".rstrip()
+
+
+def further_outcomes(found: "Described") -> Iterator[str]:
+    """A table for each kind of further outcome in what was `found`."""
+    from causalrff.report.further import outcome_lines
+
+    for key, title in (("secondary", "Secondary"), ("negative_controls", "Negative controls")):
+        lines = [
+            [*_line(each.name, each.effect, each.units), each.p]
+            for each in outcome_lines(found, key, percent=False)
+        ]
+        if lines:
+            test = "Holm's p" if key == "secondary" else "p"
+            yield _table([[title, "patients", "effect", "95% CI", test], *lines])
 
 
 def _sites(results: "Results") -> Iterator[str]:

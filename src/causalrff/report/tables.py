@@ -9,6 +9,7 @@ from causalrff.common.data.spreadsheet import keep_as_text
 from causalrff.common.results import Estimate, Results
 from causalrff.common.results.diagnostics import SiteOverlap
 from causalrff.common.results.estimates import Contrasts, Effects
+from causalrff.common.results.further import OutcomeEffect
 
 Row = Mapping[str, Any]
 
@@ -186,8 +187,24 @@ def _follow_up(results: Results) -> Iterator[Row]:
             yield from ({"site": site, "arm": arm, **vars(each)} for arm, each in arms.items())
 
 
+def _further(effects: Iterable[OutcomeEffect]) -> Iterator[Row]:
+    for each in effects:
+        yield {
+            "name": each.name,
+            **vars(each.effect),
+            **each.model_dump(exclude={"name", "effect"}),
+        }
+
+
+def _effects(results: Results) -> Iterator[Row]:
+    calibrated = {"calibrated": results.calibrated} if results.calibrated else {}
+    return _estimates(results.effects | calibrated)
+
+
 TABLES: dict[str, Callable[[Results], Iterable[Row]]] = {
-    "effects.csv": lambda results: _estimates(results.effects),
+    "effects.csv": _effects,
+    "secondary.csv": lambda results: _further(results.secondary),
+    "negative_controls.csv": lambda results: _further(results.negative_controls),
     "arms.csv": _arms,
     "ratios.csv": _ratios,
     "curves.csv": _curves,
@@ -225,6 +242,7 @@ WITHOUT_OUTCOME = (
     "unrecorded.csv",
     "balance.csv",
     "overlap.csv",
+    "negative_controls.csv",
     "warnings.csv",
 )
 """Those that a blinded study's diagnostics have too."""

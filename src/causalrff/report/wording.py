@@ -12,6 +12,7 @@ from causalrff.common.results import Described, Estimate, Results
 from causalrff.common.results.blinding import Blinding
 from causalrff.common.results.diagnostics import MOST_CLIPPED, MUCH_LOST, ArmName
 from causalrff.common.results.survival import MarginalHazardRatio
+from causalrff.report.controls import control_clauses
 from causalrff.report.outcomes import YES_NO, outcome_wording
 
 
@@ -156,6 +157,7 @@ def answer(results: Results) -> str:
 
 def _caveats(results: Results, units: Units) -> Iterator[str]:
     """What nobody should quote the estimate without."""
+    yield from control_clauses(results, units.interval(results.calibrated or Estimate()))
     lost = results.missing_outcomes or {}
     worst = max(lost, key=lambda arm: lost[arm].share or 0, default=None)
     if worst and (lost[worst].share or 0) > MUCH_LOST:

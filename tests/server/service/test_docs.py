@@ -13,6 +13,7 @@ import typer.main
 
 from causalrff.cli.app import app
 from causalrff.common.queries.base import SummedQuery
+from causalrff.common.queries.blind import FURTHER_QUERIES
 from causalrff.common.queries.catalogue import queries_for
 from causalrff.common.study.plan import read_study
 from causalrff.proto.codes import ENDINGS, PAUSES
@@ -70,6 +71,12 @@ def test_every_code_and_metric_is_documented():
     for metric in Metrics().registry.collect():
         if metric.name.startswith("causalrff_"):
             assert f"`{metric.name.removeprefix('causalrff_')}" in page("operator.md")
+
+
+def test_the_wire_page_lists_the_queries_of_further_outcomes():
+    assert all(
+        f"| `{query.name}` | 1 | the study |" in page("wire.md") for query in FURTHER_QUERIES
+    )
 
 
 @pytest.mark.parametrize("name", ["latent", "private", "survival"])

@@ -1,0 +1,1 @@
+"""Secondary outcomes and negative controls: modelled at home, and sent only as totals."""

@@ -1,0 +1,129 @@
+"""The totals behind the effect on each further outcome, under the run's one propensity."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from causalrff.common.estimands.moments import ScoreMoments
+from causalrff.common.estimands.scores import ESTIMANDS
+from causalrff.common.privacy.cells import blurred
+from causalrff.common.privacy.fixed_point import WIDE
+from causalrff.common.queries.base import SummedQuery
+from causalrff.common.queries.further.cells import ClearedOutcomes, event_cells
+from causalrff.common.queries.further.models import HomeHazards, HomeRegressions
+from causalrff.common.queries.further.used import used_rows
+from causalrff.common.queries.rows import Rows
+from causalrff.common.queries.scoring.averages import LEAST_EVENTS
+from causalrff.common.queries.scoring.patients import ScoredSite
+from causalrff.common.records import Array, Record, Shapes, nested_shapes, triangle, zeros
+from causalrff.common.study.cohort import Cohort
+from causalrff.common.study.plan import Outcome, Study
+
+
+@dataclass(frozen=True, eq=False)
+class OutcomeSums(Record):
+    """Over the sites that can compare their arms on one outcome."""
+
+    moments: ScoreMoments  # of the plan's estimand's differences, which count no event
+    sites: Array  # ()
+    rows: Array  # (arms,)
+    units: Array  # (arms,): the rows or clusters whose outcome is used
+    events: Array  # (2,): in each of the `event_cells`, up to `LEAST_EVENTS` a site
+
+    @staticmethod
+    def shapes(study: Study) -> Shapes:
+        """Those of its arrays in a `study`."""
+        arms = len(study.arms)
+        return nested_shapes(
+            moments=ScoreMoments.shapes(arms), sites=(), rows=(arms,), units=(arms,), events=(2,)
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class FurtherSums(Record):
+    outcomes: tuple[OutcomeSums, ...]  # for each of `Study.further`
+
+
+class OutcomeScoreQuery(SummedQuery[ClearedOutcomes, FurtherSums]):
+    name = "outcome_score"
+    sends = (
+        "For each further outcome that no site voted against: sums and summed products of the "
+        "doubly robust scores' differences between the arms, and how many patients are behind "
+        "them. Its models are fitted at this site, and do not leave."
+    )
+    max_rounds = 1
+    request = ClearedOutcomes
+    reply = FurtherSums
+    encoding = WIDE
+
+    def label(self, request: ClearedOutcomes) -> bytes:
+        # With the flags, so that a site that is told of fewer than the others adds only noise.
+        scoring = request.claim.request.scoring
+        return self.name.encode() + b"\0" + scoring.digest + request.flags.tobytes()
+
+    def reply_shapes(self, study: Study, request: ClearedOutcomes) -> Shapes:
+        places = range(len(study.further))
+        return nested_shapes(**{f"outcomes#{at}": OutcomeSums.shapes(study) for at in places})
+
+    def compute(self, rows: Rows, request: ClearedOutcomes) -> FurtherSums:
+        study, scored = rows.study, request.claim.request
+        found, sums = used_rows(rows, scored), []
+        regressions = HomeRegressions(rows, scored.final)
+        each = zip(study.further, rows.cohort.further, found.further, request.flags, strict=True)
+        for plan, outcome, used, flags in each:
+            if flags.any() or not used.any():
+                sums.append(zeros(OutcomeSums, OutcomeSums.shapes(study)))
+            else:
+                site = scored.at_home(rows)[0]
+                sums.append(_sums(site, regressions, plan, outcome, used, found.complete))
+        return FurtherSums(tuple(sums))
+
+
+def _sums(
+    site: ScoredSite,
+    regressions: HomeRegressions,
+    plan: Outcome,
+    outcome: Cohort,
+    used: Array,
+    complete: Array,
+) -> OutcomeSums:
+    rows, arm = site.rows, outcome.treatment.astype(int)
+    values = np.where(used, outcome.outcome, np.nan)
+    # An arm that lost nobody here needs no weights for it.
+    lost = np.bincount(arm[complete & ~used], minlength=len(rows.arms)) > 0
+    recorded = np.where(lost, regressions.risks(np.where(complete, used, np.nan)), 1)
+    hazards, expected = None, np.zeros(recorded.shape)
+    if plan.kind.is_timed:
+        hazards = HomeHazards.of(regressions, outcome, used)
+    else:
+        expected = regressions.risks(values) if plan.kind.is_risk else regressions.means(values)
+
+    def work(index: int) -> tuple[Array, ...]:
+        chunk = site.chunk(index)
+        at, plain = chunk.at, chunk.plain
+        completeness = chunk.adjusted.recorded / np.maximum(plain.recorded, 1e-300)
+        patients = replace(
+            plain, outcome=values[at], expected=expected[at], recorded=recorded[at] * completeness
+        )
+        if hazards:
+            room = plain.largest_weight * plain.propensity * patients.recorded
+            seen, modelled = hazards.at_horizon(at, room[plain.in_arm])
+            patients = replace(
+                patients, outcome=np.where(used[at], seen, np.nan), expected=modelled
+            )
+        units = site.unit_sums(at, ESTIMANDS[rows.study.estimand].scores(patients).columns)
+        counted = np.count_nonzero(site.unit_sums(at, patients.seen.astype(float)), axis=0)
+        return units.sum(axis=0), triangle(units.T @ units), counted
+
+    sums, products, units = rows.total(work)
+    events = np.sum(event_cells(plan, values[used]), axis=1)
+    return OutcomeSums(
+        ScoreMoments(sums, products).centred(site.units).differences(),
+        np.array(1.0),
+        rows.arms.astype(float),
+        units,
+        np.minimum(blurred(events, site.layout.roster.reporting_min_cell), LEAST_EVENTS),
+    )
+
+
+OUTCOME_SCORE = OutcomeScoreQuery()

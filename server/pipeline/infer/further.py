@@ -1,0 +1,138 @@
+"""The effects on secondary outcomes and negative controls, and what the controls imply."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy.special import stdtr
+
+from causalrff.common.estimands.multiplicity import empirical_null, holm
+from causalrff.common.names import listed
+from causalrff.common.privacy.cells import is_small
+from causalrff.common.queries.further.cells import FEW_EVENTS, TOO_ALIKE
+from causalrff.common.queries.further.score import OutcomeSums
+from causalrff.common.records import Array
+from causalrff.common.results import Caution, Results
+from causalrff.common.results.blinding import Diagnostics
+from causalrff.common.results.estimates import NO_OVERLAP, Estimate
+from causalrff.common.results.further import LEAST_TO_CALIBRATE, OutcomeEffect, SecondaryEffect
+from causalrff.common.study.further import FurtherOutcome
+from causalrff.server.pipeline.further import FurtherScores
+from causalrff.server.pipeline.infer.contrasts import ArmMeans, Uncertain, difference
+from causalrff.server.pipeline.infer.overlap import SEPARATED_ARMS, c_statistic
+from causalrff.server.pipeline.infer.result_warnings import WARNINGS
+from causalrff.server.pipeline.score import Scores
+
+_WITHHELD = {
+    FEW_EVENTS: "withheld: few patients in an arm differ from the rest",
+    TOO_ALIKE: "withheld: few patients in an arm tell it from another outcome",
+}
+
+
+def with_further(results: Results, scores: Scores, further: FurtherScores | None) -> Results:
+    """The `results` that came of these `scores`, with the effects on any `further` outcomes."""
+    if further is None:
+        return results
+    study = results.study
+    effects, count = _effects(study.further, scores, further), len(study.negative_controls)
+    controls, others = effects[:count], effects[count:]
+    # One that has no test still counts, so that withholding it helps no other.
+    adjusted = holm(np.array([1.0 if each.p_value is None else each.p_value for each in others]))
+    secondary = [
+        SecondaryEffect(**vars(each), holm_p_value=None if each.p_value is None else p)
+        for each, p in zip(others, adjusted.tolist(), strict=True)
+    ]
+    changes = {
+        "secondary": secondary,
+        "negative_controls": controls,
+        "calibrated": _calibrated(results, controls),
+        "warnings": _warnings(results.warnings, scores, controls, effects),
+    }
+    return results.model_copy(update=changes)
+
+
+def with_controls(found: Diagnostics, scores: Scores, further: FurtherScores | None) -> Diagnostics:
+    """What a blinded study `found` from its `scores`, with the `further` scores of its controls."""
+    if further is None:
+        return found
+    controls = _effects(found.study.negative_controls, scores, further)
+    warnings = _warnings(found.warnings, scores, controls, controls)
+    return found.model_copy(update={"negative_controls": controls, "warnings": warnings})
+
+
+def _effects(
+    plans: tuple[FurtherOutcome, ...], scores: Scores, further: FurtherScores
+) -> list[OutcomeEffect]:
+    each = zip(plans, further.totals.outcomes, further.flags, strict=True)
+    return [_effect(scores, *line) for line in each]
+
+
+def _effect(scores: Scores, plan: FurtherOutcome, sums: OutcomeSums, flags: Array) -> OutcomeEffect:
+    if note := _lack(scores, plan, sums, flags):
+        return OutcomeEffect(name=plan.name, effect=Estimate(note=note))
+    roster, rows = scores.scoring.basis.layout.roster, round(sums.rows.sum())
+    # A count over only some sites could give away the size of a very small one.
+    hidden = rows < roster.rows.sum() and is_small(roster.arms, roster.reporting_min_cell).any()
+    arms = ArmMeans(
+        *sums.moments.solve(), np.rint(sums.rows), np.rint(sums.units), sums.events[::-1]
+    )
+    found, p_value = arms.effect(plan.kind), None
+    if found and found.std_error:
+        p_value = 2 * float(stdtr(found.freedom, -abs(found.value) / found.std_error))
+    effect = difference(arms, plan.kind, None if hidden else rows)
+    return OutcomeEffect(
+        name=plan.name, effect=effect, sites=round(float(sums.sites)), p_value=p_value
+    )
+
+
+def _lack(scores: Scores, plan: FurtherOutcome, sums: OutcomeSums, flags: Array) -> str | None:
+    if flags.any():
+        return _WITHHELD[int(flags.argmax())]
+    if sums.sites < 0.5:
+        return "no site has it in both arms" + " up to the horizon" * plan.kind.is_timed
+    if sums.events[: 1 + plan.kind.is_risk].min() < 0.25:
+        return "it does not vary"
+    return NO_OVERLAP if c_statistic(scores.totals.histogram) >= SEPARATED_ARMS else None
+
+
+def _calibrated(results: Results, controls: list[OutcomeEffect]) -> Estimate | None:
+    primary, largest = results.effects[results.primary], results.study.outcome.kind.largest_effect
+    tested = [each.effect for each in controls if each.p_value is not None]
+    if len(tested) < LEAST_TO_CALIBRATE or primary.estimate is None or not primary.std_error:
+        return None
+    z_scores = np.array([(each.estimate or 0) / (each.std_error or 1) for each in tested])
+    centre, scale = np.multiply(empirical_null(z_scores), primary.std_error).tolist()
+    found = Uncertain(primary.estimate - centre, scale, len(tested) - 1)
+    return found.reported(primary.rows, lambda value: min(max(value, -largest), largest))
+
+
+def _warnings(
+    earlier: list[Caution],
+    scores: Scores,
+    controls: list[OutcomeEffect],
+    every: list[OutcomeEffect],
+) -> list[Caution]:
+    found = [*earlier, *_cautions(int(scores.scoring.roles.compared.sum()), controls, every)]
+    return sorted(found, key=lambda warning: WARNINGS.index(warning.code))
+
+
+def _cautions(
+    sites: int, controls: list[OutcomeEffect], every: list[OutcomeEffect]
+) -> Iterator[Caution]:
+    if shown := [each.name for each in controls if each.is_shown]:
+        yield Caution(
+            code="control_shows_effect",
+            message=f"The treatment seems to change {listed(shown)}, which the plan says it "
+            "cannot. Chance does that to one negative control in 20. Otherwise the same bias may "
+            "be in every estimate.",
+        )
+    if lacking := [each.name for each in every if each.effect.estimate is None]:
+        yield Caution(
+            code="outcome_without_effect",
+            message=f"There is no estimate for {listed(lacking)}. Its note says why.",
+        )
+    if partial := [each.name for each in every if 0 < each.sites < sites]:
+        yield Caution(
+            code="outcome_lacks_sites",
+            message=f"Some sites are left out of the effect on {listed(partial)}. In an arm there, "
+            "hardly anybody has that outcome recorded, or is followed to its horizon.",
+        )

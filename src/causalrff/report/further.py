@@ -1,0 +1,46 @@
+"""Secondary outcomes and negative controls as lines of a table, each in its own units."""
+
+from dataclasses import dataclass
+
+from causalrff.common.results import Described, Estimate
+from causalrff.common.results.further import OutcomeEffect
+from causalrff.common.study.further import FurtherOutcome
+from causalrff.report.wording import Units, decimals, p_value
+
+
+@dataclass(frozen=True)
+class OutcomeLine:
+    name: str
+    measure: str  # what its effect is a difference in
+    effect: Estimate
+    units: Units
+    standardised: Estimate  # in standard errors, so that all outcomes can share an axis
+    sites: int
+    p: str  # Holm's, for a secondary outcome
+
+
+def outcome_lines(found: Described, key: str, percent: bool = True) -> list[OutcomeLine]:
+    """Those of the list with this `key` in what was `found`, with risks in `percent` or not."""
+    effects = getattr(found, key, [])  # diagnostics have no secondary outcomes
+    plans = {each.name: each for each in found.study.further}
+    return [_line(plans[each.name], each, percent) for each in effects]
+
+
+def _line(plan: FurtherOutcome, found: OutcomeEffect, percent: bool) -> OutcomeLine:
+    effect, factor = found.effect, 100 if percent and plan.kind.is_risk else 1
+    units = Units(factor, decimals(factor * (effect.std_error or effect.estimate or 0)))
+    standardised = Estimate()
+    if effect.std_error:
+        values = effect.model_dump(include={"estimate", "ci_low", "ci_high"})
+        standardised = Estimate(**{key: value / effect.std_error for key, value in values.items()})
+    p = getattr(found, "holm_p_value", found.p_value)
+    text = "" if p is None else p_value(p).removeprefix("p ").removeprefix("= ")
+    return OutcomeLine(found.name, _measure(plan), effect, units, standardised, found.sites, text)
+
+
+def _measure(plan: FurtherOutcome) -> str:
+    of = f" of {plan.label}" if plan.label else ""
+    if not plan.kind.is_risk:
+        return ", ".join(filter(None, [f"mean{of}", plan.unit]))
+    by = f" by {plan.horizon:g} {plan.time_unit}" if plan.horizon else ""
+    return f"risk{of}{by}, points"
