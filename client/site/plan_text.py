@@ -62,6 +62,8 @@ def describe_plan(study: Study) -> str:
     for label, further in (("Secondary", study.secondary), ("Controls", study.negative_controls)):
         if further:
             facts[label] = ". ".join(map(_further, further))
+    if study.benchmarks:
+        facts["Benchmarks"] = f"{', '.join(study.benchmarks)}, for a hidden confounder's strength"
     if study.min_sites:
         facts["Sites"] += (
             f". It may go on with as few as {study.min_sites} of them, whichever they are"

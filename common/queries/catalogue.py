@@ -24,6 +24,7 @@ from causalrff.common.queries.ranks import RANKS
 from causalrff.common.queries.scoring.omission import OMISSION
 from causalrff.common.queries.scoring.profile import PROFILE, profile_shapes
 from causalrff.common.queries.scoring.score import SCORE, SITE_SCORE, site_score_shapes
+from causalrff.common.queries.scoring.strength import STRENGTH
 from causalrff.common.queries.signature import MOST_SIGNATURE, ROWS_PER_DIRECTION, SIGNATURE
 from causalrff.common.queries.survival.curves import CURVES, FOLLOW_UP, follow_up_shapes
 from causalrff.common.queries.survival.intervals import MERGE
@@ -45,6 +46,7 @@ def queries_for(study: Study) -> dict[str, AnyQuery]:
     allowed += [OMISSION] * (study.treatment.probability is None) + [SCORE, SITE_SCORE]
     allowed += [CURVES, FOLLOW_UP] * timed
     allowed += FURTHER_QUERIES * bool(study.further)
+    allowed += [STRENGTH] * bool(study.benchmarks)
     if study.confounding == "latent":
         allowed += [PROXIES, PROXY_ERROR, LATENT_STEP, LATENT_SLOPES, LATENT_BIAS, LATENT_OWN_BIAS]
     if study.blinded:

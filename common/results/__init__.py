@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from causalrff.common.results.blinding import Blinding, Diagnostics
+from causalrff.common.results.bounds import ConfounderBound
 from causalrff.common.results.diagnostics import (
     ArmName,
     Balance,
@@ -159,6 +160,7 @@ class Results(Entry):
     between_sites: BetweenSites | None = None
     heterogeneity: Heterogeneity | None = None
     e_value: EValue | None = None
+    confounder_bounds: list[ConfounderBound] = Field(default_factory=list)
     modifiers: list[Modifier] | None = None
     terms: list[ModelTerm] | None = None
     latent: LatentFacts | None = None

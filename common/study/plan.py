@@ -10,6 +10,7 @@ from pydantic import Field, Strict, field_validator
 
 from causalrff.common.names import did_you_mean, fold, listed, printable, quoted, repeated
 from causalrff.common.study import limits
+from causalrff.common.study.benchmarks import benchmark_faults
 from causalrff.common.study.further import FurtherOutcome, further_faults
 from causalrff.common.study.settings_file import (
     Number,
@@ -64,6 +65,7 @@ class Study(SettingsTable):
     seed: Whole = Field(default=0, ge=0, lt=2**63)
     estimand: Literal["ate", "att", "atc", "ato"] = "ate"
     subgroups: tuple[Name, ...] = Field(default=(), max_length=limits.MAX_COVARIATES)
+    benchmarks: tuple[Name, ...] = Field(default=(), max_length=limits.MAX_BENCHMARKS)
     id: Name | None = None
     cluster: Name | None = None
     # How long an absent site is awaited.
@@ -82,7 +84,7 @@ class Study(SettingsTable):
     privacy: Privacy | None = None
 
     # Order carries no meaning, so neither the plan's hash nor the result may depend on it.
-    @field_validator("sites", "subgroups")
+    @field_validator("sites", "subgroups", "benchmarks")
     @classmethod
     def _sorted_names(cls, names: tuple[str, ...]) -> tuple[str, ...]:
         return tuple(sorted(names))
@@ -156,6 +158,7 @@ class Study(SettingsTable):
         yield from self._estimator_faults()
         yield from self._privacy_faults()
         yield from further_faults(self)
+        yield from benchmark_faults(self)
 
     def _column_faults(self) -> Iterator[str]:
         for key in ("sites", "subgroups", "eligibility"):

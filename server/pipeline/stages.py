@@ -20,6 +20,7 @@ from causalrff.server.pipeline.describe import describe
 from causalrff.server.pipeline.federation import Federation
 from causalrff.server.pipeline.fit import Fit, fit
 from causalrff.server.pipeline.further import score_further
+from causalrff.server.pipeline.infer.bounds import with_bounds
 from causalrff.server.pipeline.infer.findings import final_model, findings
 from causalrff.server.pipeline.infer.further import with_further
 from causalrff.server.pipeline.infer.manifest import manifest
@@ -33,6 +34,7 @@ from causalrff.server.pipeline.pursue import pursue
 from causalrff.server.pipeline.ranks import rank_columns
 from causalrff.server.pipeline.score import Scores, score
 from causalrff.server.pipeline.session import Progress, Session
+from causalrff.server.pipeline.strength import measure_strength
 from causalrff.server.pipeline.tune import Tuning, tune
 
 
@@ -77,6 +79,7 @@ def _estimate(session: Session) -> tuple[Results, Model]:
     if proxies.groups:
         latent = session.stage("latent", HiddenBias, lambda: fit_latent(session, proxies, scores))
     further = score_further(session, fitted, scores.scoring)
+    strength = measure_strength(session, fitted, scores.scoring)
     model = final_model(session.study, census, fitted, scores, latent)
     results = findings(model, manifest(session), census, tuning, peers, fitted, scores, latent)
-    return with_further(results, scores, further), model
+    return with_further(with_bounds(results, scores, strength), scores, further), model

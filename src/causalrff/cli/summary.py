@@ -39,6 +39,7 @@ def _paragraphs(results: "Results") -> Iterator[str]:
     yield from _effects(results)
     yield from _over_time(results)
     yield from further_outcomes(results)
+    yield from _bounds(results)
     if len(results.sites) > 1:
         yield from _sites(results)
         yield _transfer(results)
@@ -84,6 +85,19 @@ def further_outcomes(found: "Described") -> Iterator[str]:
         if lines:
             test = "Holm's p" if key == "secondary" else "p"
             yield _table([[title, "patients", "effect", "95% CI", test], *lines])
+
+
+def _bounds(results: "Results") -> Iterator[str]:
+    from causalrff.report.wording import Units
+
+    units = Units.of(results, percent=False)
+    lines = [["Confounder as strong as", "bias up to", "95% CI"]]
+    for each in results.confounder_bounds:
+        cells = [units.number(v) for v in (each.bias, each.ci_low, each.ci_high) if v is not None]
+        shown = [cells[0], " to ".join(cells[1:])] if cells else ["-", f"({each.note})"]
+        lines.append([results.study.title(each.covariate), *shown])
+    if lines[1:]:
+        yield _table(lines)
 
 
 def _sites(results: "Results") -> Iterator[str]:

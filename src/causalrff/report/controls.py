@@ -12,6 +12,6 @@ def control_clauses(results: Results, calibrated: str | None) -> Iterator[str]:
     if shown := [each.name for each in controls if each.is_shown]:
         which = f"{len(shown)} of the {counted(len(controls), 'negative control')}"
         which = which if controls[1:] else "the negative control"
-        yield f"but {which} {'show' if shown[1:] else 'shows'} an effect ({listed(shown)})"
+        yield f"but {which} {'show' if shown[1:] else 'shows'} an effect ({listed(shown, most=3)})"
     if calibrated:
         yield f"calibrated by the negative controls, the interval is {calibrated}"

@@ -225,6 +225,7 @@ TABLES: dict[str, Callable[[Results], Iterable[Row]]] = {
     "unrecorded.csv": _unrecorded,
     "balance.csv": _balance,
     "overlap.csv": _overlap,
+    "confounder_bounds.csv": lambda results: map(vars, results.confounder_bounds),
     "transfer.csv": _transfer,
     "peer_groups.csv": _peer_groups,
     "terms.csv": lambda results: map(vars, results.terms or []),
