@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from causalrff.common.names import printable
 from causalrff.common.queries.base import AnyQuery, SummedQuery
 from causalrff.common.queries.catalogue import queries_for
+from causalrff.common.study.analyses import Analysis
 from causalrff.common.study.further import FurtherOutcome
 from causalrff.common.study.plan import Covariate, Criterion, Outcome, Study
 
@@ -62,6 +63,8 @@ def describe_plan(study: Study) -> str:
     for label, further in (("Secondary", study.secondary), ("Controls", study.negative_controls)):
         if further:
             facts[label] = ". ".join(map(_further, further))
+    if study.analyses:
+        facts["Analyses"] = ". ".join(map(_variant, study.analyses))
     if study.benchmarks:
         facts["Benchmarks"] = f"{', '.join(study.benchmarks)}, for a hidden confounder's strength"
     if study.min_sites:
@@ -112,6 +115,14 @@ def _items(queries: Sequence[AnyQuery]) -> list[str]:
         times = "once" if query.max_rounds == 1 else f"up to {query.max_rounds} times"
         lines.append(_paragraph("  - ", f"{query.name}, {times}: {query.sends}"))
     return [*lines, ""]
+
+
+def _variant(analysis: Analysis) -> str:
+    changes = [f"{name}: {_range(rule)}" for name, rule in analysis.eligibility.items()]
+    if analysis.covariates is not None:
+        changes.append(f"adjusted for {', '.join(analysis.covariates) or 'nothing'}")
+    changes += [f"estimand {analysis.estimand}"] if analysis.estimand else []
+    return f"{analysis.name} ({'; '.join(changes)})"
 
 
 def _further(outcome: FurtherOutcome) -> str:

@@ -12,6 +12,7 @@ from causalrff.common.queries.census import CENSUS
 from causalrff.common.queries.describe import DESCRIBE
 from causalrff.common.queries.feasibility import FEASIBILITY, attrition_shapes
 from causalrff.common.queries.fit import FIT
+from causalrff.common.queries.further.analyses import ANALYSES
 from causalrff.common.queries.keep import KEEP
 from causalrff.common.queries.latent.proxies import PROXIES, PROXY_ERROR
 from causalrff.common.queries.latent.regress import LATENT_SLOPES, LATENT_STEP
@@ -46,7 +47,7 @@ def queries_for(study: Study) -> dict[str, AnyQuery]:
     allowed += [OMISSION] * (study.treatment.probability is None) + [SCORE, SITE_SCORE]
     allowed += [CURVES, FOLLOW_UP] * timed
     allowed += FURTHER_QUERIES * bool(study.further)
-    allowed += [STRENGTH] * bool(study.benchmarks)
+    allowed += [STRENGTH] * bool(study.benchmarks) + [ANALYSES] * bool(study.analyses)
     if study.confounding == "latent":
         allowed += [PROXIES, PROXY_ERROR, LATENT_STEP, LATENT_SLOPES, LATENT_BIAS, LATENT_OWN_BIAS]
     if study.blinded:

@@ -35,7 +35,7 @@ from causalrff.common.results.estimates import (
     Subgroup,
 )
 from causalrff.common.results.feasibility import LeftOut
-from causalrff.common.results.further import OutcomeEffect, SecondaryEffect
+from causalrff.common.results.further import AnalysisEffect, OutcomeEffect, SecondaryEffect
 from causalrff.common.results.survival import Survival
 from causalrff.common.study.plan import Study
 
@@ -146,6 +146,7 @@ class Results(Entry):
     survival: Survival | None = None
     secondary: list[SecondaryEffect] = Field(default_factory=list)
     negative_controls: list[OutcomeEffect] = Field(default_factory=list)
+    analyses: list[AnalysisEffect] = Field(default_factory=list)
     calibrated: Estimate | None = None  # the primary estimate, given the negative controls' errors
     subgroups: list[Subgroup] | None = None
     exclusions: list[Exclusion] | None = None

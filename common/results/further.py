@@ -21,3 +21,9 @@ class OutcomeEffect(Entry):
 
 class SecondaryEffect(OutcomeEffect):
     holm_p_value: float | None = None  # adjusted for all of the plan's secondary outcomes
+
+
+class AnalysisEffect(OutcomeEffect):
+    """The effect on the plan's own outcome in one sensitivity analysis, for that one's estimand."""
+
+    refused: int = 0  # by how many sites

@@ -6,7 +6,7 @@ MAX_LEVELS = 100
 MAX_ENCODED_COLUMNS = 400  # categorical covariates count one less than their levels
 MAX_FREQUENCIES = 2048
 MAX_LATENT_DIM = 16
-MAX_BENCHMARKS = 20
+MAX_ANALYSES = MAX_BENCHMARKS = 20
 MAX_SECONDARY, MAX_NEGATIVE_CONTROLS = 20, 100
 
 MAX_NAME_LENGTH = 200  # characters in the name of a study, site, column or level

@@ -10,6 +10,7 @@ from pydantic import Field, Strict, field_validator
 
 from causalrff.common.names import did_you_mean, fold, listed, printable, quoted, repeated
 from causalrff.common.study import limits
+from causalrff.common.study.analyses import Analysis, analysis_faults
 from causalrff.common.study.benchmarks import benchmark_faults
 from causalrff.common.study.further import FurtherOutcome, further_faults
 from causalrff.common.study.settings_file import (
@@ -80,6 +81,7 @@ class Study(SettingsTable):
         default=(), max_length=limits.MAX_NEGATIVE_CONTROLS
     )
     covariates: dict[Name, Covariate] = Field(min_length=1, max_length=limits.MAX_COVARIATES)
+    analyses: tuple[Analysis, ...] = Field(default=(), max_length=limits.MAX_ANALYSES)
     model: ModelSettings = ModelSettings()
     privacy: Privacy | None = None
 
@@ -159,6 +161,7 @@ class Study(SettingsTable):
         yield from self._privacy_faults()
         yield from further_faults(self)
         yield from benchmark_faults(self)
+        yield from analysis_faults(self)
 
     def _column_faults(self) -> Iterator[str]:
         for key in ("sites", "subgroups", "eligibility"):

@@ -8,6 +8,7 @@ from causalrff.common.queries.survival.intervals import Intervals
 from causalrff.common.results import Results
 from causalrff.common.results.model import Model
 from causalrff.server.pipeline.allocation import check_counts
+from causalrff.server.pipeline.analyses import score_analyses
 from causalrff.server.pipeline.blinding import (
     BlindSession,
     Unblind,
@@ -20,6 +21,7 @@ from causalrff.server.pipeline.describe import describe
 from causalrff.server.pipeline.federation import Federation
 from causalrff.server.pipeline.fit import Fit, fit
 from causalrff.server.pipeline.further import score_further
+from causalrff.server.pipeline.infer.analyses import with_analyses
 from causalrff.server.pipeline.infer.bounds import with_bounds
 from causalrff.server.pipeline.infer.findings import final_model, findings
 from causalrff.server.pipeline.infer.further import with_further
@@ -80,6 +82,8 @@ def _estimate(session: Session) -> tuple[Results, Model]:
         latent = session.stage("latent", HiddenBias, lambda: fit_latent(session, proxies, scores))
     further = score_further(session, fitted, scores.scoring)
     strength = measure_strength(session, fitted, scores.scoring)
+    variants = score_analyses(session, fitted, scores.scoring)
     model = final_model(session.study, census, fitted, scores, latent)
     results = findings(model, manifest(session), census, tuning, peers, fitted, scores, latent)
-    return with_further(with_bounds(results, scores, strength), scores, further), model
+    results = with_analyses(with_bounds(results, scores, strength), scores, variants)
+    return with_further(results, scores, further), model

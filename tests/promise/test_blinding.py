@@ -26,8 +26,8 @@ STUDY = plan().model_copy(update={"blinded": True})
 
 
 class Recorded(MemoryFederation):
-    def __init__(self, sites, study=STUDY):
-        super().__init__(study, sites, Policy())
+    def __init__(self, sites, study=STUDY, policy=None):
+        super().__init__(study, sites, policy or Policy())
         self.heard, self.requests, self.replies = [], {}, {}
 
     def ask(self, query, requests):

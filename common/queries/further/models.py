@@ -1,5 +1,6 @@
 """A further outcome's own models. A site fits them to its rows alone, and they stay there."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -28,21 +29,27 @@ class HomeRegressions:
 
     Confounding lies along the propensity's logit, however that bends. So it is a column in each
     arm, which is not shrunk. The inputs, their squares and their effects are three blocks that are.
+    With `only` some covariates, the others' inputs are left out, and so is that propensity.
     """
 
-    def __init__(self, rows: Rows, final: FinalFit) -> None:
+    def __init__(self, rows: Rows, final: FinalFit, only: Collection[str] | None = None) -> None:
         self.rows, self._layout = rows, final.group.kernels.layout
-        self._propensity = final.at_home(rows).get(PROPENSITY)
+        self._propensity = final.at_home(rows).get(PROPENSITY) if only is None else None
+        kept = np.array([only is None or name in only for name in rows.study.covariates])
+        self._kept = kept[self._layout.inputs.covariate]
         self._sampled = min(rows.chunks, _CHUNKS)
         self._at = rows.leading(self._sampled)
 
-    def predict(self, likelihood: LikelihoodName, targets: Array, offsets: Array) -> Array:
+    def predict(
+        self, likelihood: LikelihoodName, targets: Array, offsets: Array, by_arm: bool = True
+    ) -> Array:
         """(rows, arms) on the link's scale, each from a fit without that row or its cluster.
 
-        The `likelihood`, and the (rows,) `targets` and `offsets`, are as for `regress`.
+        The `likelihood`, and the (rows,) `targets` and `offsets`, are as for `regress`. Unless it
+        is `by_arm`, every row is taken to be in the first.
         """
         rows, at, (sample, blocks) = self.rows, self._at, self._sample
-        own = sample[np.arange(len(at)), rows.cohort.treatment[at].astype(int)]
+        own = sample[np.arange(len(at)), rows.cohort.treatment[at].astype(int) * by_arm]
         fit = regress(own, blocks, likelihood, targets[at], offsets[at], rows.cluster_starts(at))
         found = np.empty((rows.count, len(rows.arms)))
         found[at] = np.einsum("iak,ik->ia", sample, fit.weights + fit.shifts)
@@ -64,6 +71,13 @@ class HomeRegressions:
         level = np.full(len(events), logit(share))
         return sigmoid(level[:, None] + self.predict("bernoulli", events, level))
 
+    def chances(self, events: Array) -> Array:
+        """(rows,): those of these `events`, some of which are NaN, whatever the arm."""
+        if (share := np.nanmean(events)) in (0, 1):
+            return np.full(len(events), share)
+        level = np.full(len(events), logit(share))
+        return sigmoid(level + self.predict("bernoulli", events, level, by_arm=False)[:, 0])
+
     @cached_property
     def _sample(self) -> tuple[Array, Array]:
         pieces = [self._columns(index) for index in range(self._sampled)]
@@ -78,12 +92,14 @@ class HomeRegressions:
         contrasts, everybody = (arms - self._layout.roster.arm_shares)[:, 1:], arms[:, :1] * 0 + 1
         parts = {
             UNSHRUNK: (arms, wide),
-            0: (everybody, values),
-            1: (everybody, values[:, inputs.continuous] ** 2 - 1),
-            2: (contrasts, values[:, : inputs.size]),
+            0: (everybody, values[:, self._kept[inputs.owner]]),
+            1: (everybody, values[:, inputs.continuous[self._kept[inputs.continuous]]] ** 2 - 1),
+            2: (contrasts, values[:, np.flatnonzero(self._kept)]),
         }
         columns = [
-            np.einsum("ab,ik->iabk", by_arm, each).reshape(len(values), len(arms), -1)
+            np.einsum("ab,ik->iabk", by_arm, each).reshape(
+                len(values), len(arms), by_arm.shape[1] * each.shape[1]
+            )
             for by_arm, each in parts.values()
         ]
         blocks = np.repeat(list(parts), [each.shape[2] for each in columns])

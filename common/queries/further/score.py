@@ -44,6 +44,20 @@ class FurtherSums(Record):
     outcomes: tuple[OutcomeSums, ...]  # for each of `Study.further`
 
 
+@dataclass(frozen=True, eq=False)
+class Question:
+    """One effect that a site is to score. The arrays are (rows,), in the cohort's order."""
+
+    plan: Outcome
+    outcome: Cohort
+    estimand: str
+    within: Array  # the patients that it is about
+    used: Array  # those of them whose outcomes are used
+    complete: Array  # as in `UsedRows`
+    propensity: Array | None = None  # (rows, arms), in place of the run's
+    completeness: Array | None = None  # the chance of being `complete`, in place of the run's
+
+
 class OutcomeScoreQuery(SummedQuery[ClearedOutcomes, FurtherSums]):
     name = "outcome_score"
     sends = (
@@ -75,19 +89,16 @@ class OutcomeScoreQuery(SummedQuery[ClearedOutcomes, FurtherSums]):
                 sums.append(zeros(OutcomeSums, OutcomeSums.shapes(study)))
             else:
                 site = scored.at_home(rows)[0]
-                sums.append(_sums(site, regressions, plan, outcome, used, found.complete))
+                everybody = np.ones(rows.count, bool)
+                asked = Question(plan, outcome, study.estimand, everybody, used, found.complete)
+                sums.append(outcome_sums(site, regressions, asked))
         return FurtherSums(tuple(sums))
 
 
-def _sums(
-    site: ScoredSite,
-    regressions: HomeRegressions,
-    plan: Outcome,
-    outcome: Cohort,
-    used: Array,
-    complete: Array,
-) -> OutcomeSums:
-    rows, arm = site.rows, outcome.treatment.astype(int)
+def outcome_sums(site: ScoredSite, regressions: HomeRegressions, asked: Question) -> OutcomeSums:
+    """One `site`'s, for what is `asked`, by its own `regressions`."""
+    plan, outcome, within, used = asked.plan, asked.outcome, asked.within, asked.used
+    rows, arm, complete = site.rows, outcome.treatment.astype(int), asked.complete & within
     values = np.where(used, outcome.outcome, np.nan)
     # An arm that lost nobody here needs no weights for it.
     lost = np.bincount(arm[complete & ~used], minlength=len(rows.arms)) > 0
@@ -101,7 +112,11 @@ def _sums(
     def work(index: int) -> tuple[Array, ...]:
         chunk = site.chunk(index)
         at, plain = chunk.at, chunk.plain
+        if asked.propensity is not None:
+            plain = replace(plain, propensity=asked.propensity[at])
         completeness = chunk.adjusted.recorded / np.maximum(plain.recorded, 1e-300)
+        if asked.completeness is not None:
+            completeness = asked.completeness[at, None]
         patients = replace(
             plain, outcome=values[at], expected=expected[at], recorded=recorded[at] * completeness
         )
@@ -111,7 +126,8 @@ def _sums(
             patients = replace(
                 patients, outcome=np.where(used[at], seen, np.nan), expected=modelled
             )
-        units = site.unit_sums(at, ESTIMANDS[rows.study.estimand].scores(patients).columns)
+        scores = ESTIMANDS[asked.estimand].scores(patients).columns
+        units = site.unit_sums(at, np.where(within[at, None], scores, 0))
         counted = np.count_nonzero(site.unit_sums(at, patients.seen.astype(float)), axis=0)
         return units.sum(axis=0), triangle(units.T @ units), counted
 
@@ -120,7 +136,7 @@ def _sums(
     return OutcomeSums(
         ScoreMoments(sums, products).centred(site.units).differences(),
         np.array(1.0),
-        rows.arms.astype(float),
+        np.bincount(arm, within, len(rows.arms)),
         units,
         np.minimum(blurred(events, site.layout.roster.reporting_min_cell), LEAST_EVENTS),
     )

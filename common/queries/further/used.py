@@ -50,8 +50,7 @@ def _used_rows(rows: Rows, request: ScoreRequest) -> UsedRows:
     for each, used, order in zip(outcomes, first, orders, strict=True):
         if not complete.all():
             sets.append(used := kept_apart(used & complete, sets, arm, order, min_cell))
-        enough = np.bincount(arm[used], minlength=len(rows.arms)).min() >= min_cell
-        further.append(used & (enough and _reaches_horizon(each, used, len(rows.arms))))
+        further.append(used & can_compare(each, used, len(rows.arms), min_cell))
     return UsedRows(complete, site.has_outcome & complete, tuple(further))
 
 
@@ -88,11 +87,15 @@ def _secret_orders(rows: Rows) -> list[Array]:
     return [np.random.default_rng([secret, at]).permutation(order) for at in places]
 
 
-def _reaches_horizon(outcome: Cohort, used: Array, arms: int) -> bool:
-    """Past a site's own follow-up, it has no hazard to go by."""
-    if outcome.ending is None:
-        return True
+def can_compare(outcome: Cohort, used: Array, arms: int, min_cell: int) -> bool:
+    """Whether each of the `arms` has `min_cell` `used` rows of an `outcome`, up to any horizon.
+
+    Past a site's own follow-up, it has no hazard to go by.
+    """
     arm = outcome.treatment.astype(int)
+    enough = bool(np.bincount(arm[used], minlength=arms).min() >= min_cell)
+    if not enough or outcome.ending is None:
+        return enough
     rows, censored, followed = (
         np.bincount(arm[used & each], minlength=arms)
         for each in (used, outcome.ending == CENSORED, outcome.ending == FOLLOWED)

@@ -58,7 +58,7 @@ class SubgroupSums(Record):
 def subgroup_sums(site: ScoredSite, rules: SubgroupRules, roles: Roles) -> SubgroupSums:
     """The sums at a `site`, under the `rules` for one covariate and the sites' `roles`."""
     compared, count = bool(roles.compared[site.rows.place]), len(rules.rare)
-    classes = _classes(site, rules, roles)
+    classes = subgroup_of(site, rules, roles)
     sums = average_sums(site, classes, count, compared)
     # A level that is alone at other sites adds nothing there, so they would not hide a few here.
     tested = ~is_small(sums.rows[:-1, 0].sum(axis=1), roles.min_cell)
@@ -66,8 +66,11 @@ def subgroup_sums(site: ScoredSite, rules: SubgroupRules, roles: Roles) -> Subgr
     return SubgroupSums(sums.guarded() if rules.guarded else sums, *test)
 
 
-def _classes(site: ScoredSite, rules: SubgroupRules, roles: Roles) -> Array:
-    """(rows,): each one's class, or -1. All the patients less all the classes are never a few."""
+def subgroup_of(site: ScoredSite, rules: SubgroupRules, roles: Roles) -> Array:
+    """(rows,): each one's class at a `site`, or -1, under these `rules` and `roles`.
+
+    All the patients less all the classes are never a few.
+    """
     rows, roster, count = site.rows, site.layout.roster, len(rules.rare)
     column = rows.cohort.covariates[:, rules.covariate]
     classes = np.where(np.isnan(column), count - 1, column).astype(int)

@@ -10,12 +10,12 @@ from causalrff.common.names import listed
 from causalrff.common.privacy.cells import is_small
 from causalrff.common.queries.further.cells import FEW_EVENTS, TOO_ALIKE
 from causalrff.common.queries.further.score import OutcomeSums
-from causalrff.common.records import Array
 from causalrff.common.results import Caution, Results
 from causalrff.common.results.blinding import Diagnostics
 from causalrff.common.results.estimates import NO_OVERLAP, Estimate
 from causalrff.common.results.further import LEAST_TO_CALIBRATE, OutcomeEffect, SecondaryEffect
 from causalrff.common.study.further import FurtherOutcome
+from causalrff.common.study.plan import Outcome
 from causalrff.server.pipeline.further import FurtherScores
 from causalrff.server.pipeline.infer.contrasts import ArmMeans, Uncertain, difference
 from causalrff.server.pipeline.infer.overlap import SEPARATED_ARMS, c_statistic
@@ -62,13 +62,18 @@ def with_controls(found: Diagnostics, scores: Scores, further: FurtherScores | N
 def _effects(
     plans: tuple[FurtherOutcome, ...], scores: Scores, further: FurtherScores
 ) -> list[OutcomeEffect]:
-    each = zip(plans, further.totals.outcomes, further.flags, strict=True)
-    return [_effect(scores, *line) for line in each]
+    return [
+        OutcomeEffect(name=plan.name, effect=Estimate(note=_WITHHELD[int(flags.argmax())]))
+        if flags.any()
+        else outcome_effect(scores, plan.name, plan, sums)
+        for plan, sums, flags in zip(plans, further.totals.outcomes, further.flags, strict=True)
+    ]
 
 
-def _effect(scores: Scores, plan: FurtherOutcome, sums: OutcomeSums, flags: Array) -> OutcomeEffect:
-    if note := _lack(scores, plan, sums, flags):
-        return OutcomeEffect(name=plan.name, effect=Estimate(note=note))
+def outcome_effect(scores: Scores, name: str, plan: Outcome, sums: OutcomeSums) -> OutcomeEffect:
+    """The effect with this `name` on an outcome's `plan`, from its `sums` and the `scores`."""
+    if note := _lack(scores, plan, sums):
+        return OutcomeEffect(name=name, effect=Estimate(note=note))
     roster, rows = scores.scoring.basis.layout.roster, round(sums.rows.sum())
     # A count over only some sites could give away the size of a very small one.
     hidden = rows < roster.rows.sum() and is_small(roster.arms, roster.reporting_min_cell).any()
@@ -79,14 +84,10 @@ def _effect(scores: Scores, plan: FurtherOutcome, sums: OutcomeSums, flags: Arra
     if found and found.std_error:
         p_value = 2 * float(stdtr(found.freedom, -abs(found.value) / found.std_error))
     effect = difference(arms, plan.kind, None if hidden else rows)
-    return OutcomeEffect(
-        name=plan.name, effect=effect, sites=round(float(sums.sites)), p_value=p_value
-    )
+    return OutcomeEffect(name=name, effect=effect, sites=round(float(sums.sites)), p_value=p_value)
 
 
-def _lack(scores: Scores, plan: FurtherOutcome, sums: OutcomeSums, flags: Array) -> str | None:
-    if flags.any():
-        return _WITHHELD[int(flags.argmax())]
+def _lack(scores: Scores, plan: Outcome, sums: OutcomeSums) -> str | None:
     if sums.sites < 0.5:
         return "no site has it in both arms" + " up to the horizon" * plan.kind.is_timed
     if sums.events[: 1 + plan.kind.is_risk].min() < 0.25:

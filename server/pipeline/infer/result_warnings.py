@@ -36,6 +36,7 @@ WARNINGS = (
     "one_arm_site",
     "site_without_outcomes",
     "site_withheld",
+    "analysis_refused",
     "outcome_without_effect",
     "outcome_lacks_sites",
     "subgroup_withheld",

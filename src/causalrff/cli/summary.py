@@ -57,6 +57,8 @@ def _effects(results: "Results") -> Iterator[str]:
         level = "missing" if group.level is None else group.level
         name = f"  {results.study.title(group.covariate)} = {level}"
         lines.append(_line(name, group.effects["doubly_robust"], units))
+    for each in results.analyses:
+        lines.append(_line(f"  {each.name}", each.effect, units))
     yield _table(lines) + "\n* The estimate to quote. Effects are treated minus control."
 
 

@@ -203,6 +203,7 @@ def _effects(results: Results) -> Iterator[Row]:
 
 TABLES: dict[str, Callable[[Results], Iterable[Row]]] = {
     "effects.csv": _effects,
+    "analyses.csv": lambda results: _further(results.analyses),
     "secondary.csv": lambda results: _further(results.secondary),
     "negative_controls.csv": lambda results: _further(results.negative_controls),
     "arms.csv": _arms,

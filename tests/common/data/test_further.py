@@ -98,8 +98,13 @@ def test_real_daemons_and_another_order_of_rows_give_the_same_effects():
         return pl.DataFrame(columns | {"fell": fell, "in": "2024-01-01", "id": np.arange(200)})
 
     plan, sites = PLAN | {"id": "id", "blinded": True}, {name: frame() for name in "abc"}
+    plan |= {
+        "benchmarks": ["age"],
+        "analyses": [{"name": "x", "eligibility": {"age": {"min": 25}}}],
+    }
     here = causalrff.diagnose(plan, sites).unblind().results
     turned = {name: rows.reverse() for name, rows in sites.items()}
     there = causalrff.diagnose(plan, turned, transport="grpc").unblind().results
     assert here.secondary[1].effect.std_error
-    assert (here.secondary, here.negative_controls) == (there.secondary, there.negative_controls)
+    for key in ("secondary", "negative_controls", "analyses", "confounder_bounds"):
+        assert getattr(here, key) == getattr(there, key) != []

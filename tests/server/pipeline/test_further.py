@@ -61,6 +61,7 @@ def test_a_site_without_an_outcome_and_a_constant_one_are_said(tmp_path):
     saved(result, tmp_path)
 
 
+@pytest.mark.slow
 def test_a_row_that_is_given_twice_in_its_cluster_counts_once():
     sites = hospitals(STUDY, 4)
 

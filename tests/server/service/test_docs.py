@@ -15,6 +15,7 @@ from causalrff.cli.app import app
 from causalrff.common.queries.base import SummedQuery
 from causalrff.common.queries.blind import FURTHER_QUERIES
 from causalrff.common.queries.catalogue import queries_for
+from causalrff.common.queries.further.analyses import ANALYSES
 from causalrff.common.queries.scoring.strength import STRENGTH
 from causalrff.common.study.plan import read_study
 from causalrff.proto.codes import ENDINGS, PAUSES
@@ -74,10 +75,10 @@ def test_every_code_and_metric_is_documented():
             assert f"`{metric.name.removeprefix('causalrff_')}" in page("operator.md")
 
 
-def test_the_wire_page_lists_the_queries_of_further_outcomes_and_benchmarks():
+def test_the_wire_page_lists_the_queries_of_a_whole_protocol():
     assert all(
         f"| `{query.name}` | 1 | the study |" in page("wire.md")
-        for query in (*FURTHER_QUERIES, STRENGTH)
+        for query in (*FURTHER_QUERIES, STRENGTH, ANALYSES)
     )
 
 
