@@ -1,6 +1,7 @@
 import os
 
 import numpy as np
+import polars as pl
 import pytest
 
 import causalrff
@@ -32,3 +33,33 @@ def test_the_stroke_trial_s_largest_countries_over_grpc():
     assert len(result.results.sites) == 17
     assert result.effects["crude"].estimate == pytest.approx(-0.0142, abs=0.00005)
     assert result.effects["causalrff"].estimate == pytest.approx(-0.013, abs=0.005)
+
+
+@pytest.mark.slow
+def test_the_stroke_protocol_agrees_with_the_pooled_rows():
+    sites = stroke_sites(least_rows=700)
+    del sites["UK"]  # which would double the time
+    found = causalrff.diagnose(STUDY.with_name("protocol.toml"), sites).unblind().results
+    pooled = pl.concat(sites.values()).cast({"TD": float, "RDELAY": float})
+
+    def crude(rows, risk):
+        return risk(rows.filter(RXASP="Y")) - risk(rows.filter(RXASP="N"))
+
+    def dependent(arm):
+        return (arm["DEAD_OR_DEPENDENT"] == "Y").mean()
+
+    def kaplan_meier(arm):
+        days, died = arm["TD"].to_numpy(), arm["DIED"].to_numpy() == "1"
+        times = np.unique(days[died & (days <= 150)])
+        return 1 - np.prod([1 - np.mean((died & (days == t))[days >= t]) for t in times])
+
+    effects = [found.effects[found.primary], *(e.effect for e in found.secondary + found.analyses)]
+    expected = [
+        crude(pooled, dependent),
+        crude(pooled, lambda arm: (arm["ID14"] == "1").mean()),
+        crude(pooled, kaplan_meier),
+        crude(pooled.filter(pl.col("RDELAY") <= 24), dependent),
+        crude(pooled, dependent),
+    ]
+    for effect, value in zip(effects, expected, strict=True):
+        assert abs(effect.estimate - value) < effect.std_error
