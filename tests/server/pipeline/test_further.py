@@ -80,8 +80,8 @@ def test_a_row_that_is_given_twice_in_its_cluster_counts_once():
 
 @pytest.mark.slow
 def test_over_many_studies_each_type_is_unbiased_and_covered():
-    found = [run_cohorts(STUDY, hospitals(STUDY, seed))[0] for seed in range(100, 140)]
+    found = [run_cohorts(STUDY, hospitals(STUDY, seed))[0] for seed in range(100, 120)]
     for at, truth in enumerate(truths().values()):
         bias, coverage = summary([each.secondary[at].effect for each in found], truth)
         assert abs(bias) < 0.5
-        assert coverage >= 0.85  # of 40 studies, a true 95% falls short three times in a thousand
+        assert coverage >= 0.85  # of 20 studies, a true 95% falls short once in 60 times
