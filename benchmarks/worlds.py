@@ -17,6 +17,7 @@ from causalrff.simulation.memory import run_cohorts
 TEST_ROWS = 500
 # Lower seeds are for tests, and for choosing constants. Every reported figure starts at this one.
 REPORTING_SEED = 1000
+COVERAGE_SEED = 2000  # the first for coverage, since those below it shaped the allowance for bias
 
 
 @dataclass(frozen=True)

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 
-from benchmarks.accuracy import Section, Target, studies
+from benchmarks.accuracy import Section, Target, on_every_core
 from benchmarks.named_worlds import HARD
 from benchmarks.pages import plus_minus, signed, table
 from benchmarks.store import column
-from benchmarks.studies import Summary
+from benchmarks.studies import Summary, study
+from benchmarks.worlds import COVERAGE_SEED
 
 # With 200 studies, a true coverage of 95% shows as 92% to 98% about 97 times in 100.
 STUDIES = 200
@@ -27,7 +28,8 @@ def section(count: int) -> Section:
     """From `count` studies of each world."""
     rows, targets = [], []
     for world in HARD:
-        runs = studies(world, count)
+        seeds = range(COVERAGE_SEED, COVERAGE_SEED + count)
+        runs = on_every_core(world, study, world=[world], seed=seeds)
         found = Summary.of(runs)
         rows.append(
             [

@@ -12,7 +12,7 @@ from benchmarks.coverage.studies import latent_study, measured_study
 from benchmarks.pages import fill, signed, table
 from benchmarks.random_worlds import DESIGNS
 from benchmarks.store import Figures, column, grid, measured
-from benchmarks.worlds import REPORTING_SEED
+from benchmarks.worlds import COVERAGE_SEED
 
 FIGURES = Path("out/coverage")
 STUDIES = 200  # of each design, and half as many for the latent model, which is slower
@@ -119,7 +119,7 @@ def misses(worlds: dict[str, list[Figures]], latent: list[Figures]) -> Iterator[
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.coverage", description=__doc__)
     parser.add_argument("--studies", type=int, default=STUDIES, help="of each design")
-    seeds = range(REPORTING_SEED, REPORTING_SEED + parser.parse_args().studies)
+    seeds = range(COVERAGE_SEED, COVERAGE_SEED + parser.parse_args().studies)
     jobs = os.cpu_count() or 1
     worlds = {
         name: measured(

@@ -163,7 +163,8 @@ class Averages:
         # Confounding that is left pushes the reference's mean one way, and the others' the other.
         bias = self._unit * sums.bias[at] / np.where(weights > 0, weights, 1)
         bias[0] *= -1
-        return replace(found, covariance=found.covariance + np.outer(bias, bias))
+        # It may be anywhere from none to its bound, so its mean square is a third of the bound's.
+        return replace(found, covariance=found.covariance + np.outer(bias, bias) / 3)
 
     def _crude(self, sums: AverageSums) -> ArmMeans:
         found = self.arm_means(
