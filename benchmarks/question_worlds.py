@@ -1,5 +1,6 @@
 """Small federations for the further questions, and what each study says beside its truth."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -13,6 +14,7 @@ from causalrff.common.records import Array
 from causalrff.common.results import Estimate
 
 _COVARIATES = 4
+_RANKED = 3000  # new patients, for the truth of a ranking
 _POPULATION = 200_000  # rows, from which a true mean is known to a fiftieth of a standard error
 
 
@@ -49,6 +51,8 @@ def federation(clinics: Sequence[Clinic], seed: int, rows: int = 200) -> World:
 
 def beside(found: Estimate, truth: float) -> Figures:
     """What was `found`, against the `truth`."""
+    if found.ci_low is None:
+        return {"error": np.nan, "std_error": np.nan, "held": False}
     held = found.ci_low <= truth <= found.ci_high
     return {"error": found.estimate - truth, "std_error": found.std_error, "held": bool(held)}
 
@@ -79,3 +83,40 @@ def at_a_new_site(sites: int, spread: float, seed: int) -> Figures:
         "std_error": float((found.effect_high - found.effect_low)[0] / 2 / ndtri(0.975)),
         "held": float(held.mean()),
     }
+
+
+def whom_to_treat(effect: float, slope: float, seed: int) -> Figures:
+    """The study of this `seed`, where the benefit has this mean `effect` and `slope`.
+
+    The truths are what the study's own model and rule would give with new patients.
+    """
+    clinic = Clinic(effect, slope)
+    world, new = federation([clinic] * 3, seed), clinic.population()
+    result = world.fit(outcome={"column": "y", "type": "continuous", "better": "higher"})
+    found, some = result.results.targeting, new[:_RANKED]
+    ranked = np.mean(
+        [
+            some.effect[np.argsort(-result.model.predict(some.covariates, site).effect)]
+            for site in world.names
+        ],
+        axis=0,
+    )
+    autoc = np.mean(np.cumsum(ranked) / np.arange(1, _RANKED + 1)) - ranked.mean()
+    treated = sum(_in_leaf(leaf.words, new.covariates) * leaf.treat for leaf in found.rule.leaves)
+    gain = np.mean(new.effect * (treated - (found.rule.against == "all")))
+    return {
+        "autoc": beside(found.autoc, autoc),
+        "highest": beside(found.fifths[0].effect, ranked[: _RANKED // 5].mean()),
+        "lowest": beside(found.fifths[-1].effect, ranked[-_RANKED // 5 :].mean()),
+        "gain": beside(found.rule.gain, gain) if len(found.rule.leaves) > 1 else None,
+        "autoc_rejects": not found.autoc.ci_low <= 0 <= found.autoc.ci_high,
+        "gain_rejects": not (found.rule.gain.ci_low or 0) <= 0 <= (found.rule.gain.ci_high or 0),
+    }
+
+
+def _in_leaf(words: str, x: Array) -> Array:
+    """Read as a clinician would, so that the words are tested too."""
+    inside = np.ones(len(x), bool)
+    for name, side, value in re.findall(r"x(\d+) is (at least|under) (\S+)", words):
+        inside &= (x[:, int(name)] >= float(value)) == (side == "at least")
+    return inside

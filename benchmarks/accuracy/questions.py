@@ -42,8 +42,34 @@ def _new_site(count: int) -> Section:
     return _accuracy("new-site", lines | {"3 sites, τ = 0": runs(3, 0.0)})
 
 
+def _targeting(count: int) -> Section:
+    def runs(effect: float, slope: float, seeds: range) -> list[Figures]:
+        axes = {"effect": [effect], "slope": [slope], "seed": seeds}
+        return on_every_core("targeting", question_worlds.whom_to_treat, **axes)
+
+    # Each world has seeds of its own, since the same noise would make their tests agree. The first
+    # of the reporting seeds showed faults in the method, so they cannot judge it.
+    seeds, fewer = reporting_seeds(4 * count)[count:], count * 2 // 3
+    varied = runs(0.3, 1.0, seeds[:count])
+    names = {"autoc": "`autoc`", "highest": "Highest fifth", "lowest": "Lowest fifth"}
+    lines = {name: column(varied, key) for key, name in names.items()}
+    gains = [each for each in column(varied, "gain") if each and not np.isnan(each["error"])]
+    found, rows = _accuracy("targeting", lines | {"The rule's gain, where there is one": gains}), []
+    worlds = {
+        "None": runs(0.0, 0.0, seeds[count:][:fewer]),
+        "0.3 for all": runs(0.3, 0.0, seeds[-fewer:]),
+    }
+    for label, each in (worlds | {"0.3, and it varies": varied}).items():
+        shares = {key: np.mean(column(each, f"{key}_rejects")) for key in ("autoc", "gain")}
+        rows.append([label, len(each), *(f"{share:.0%}" for share in shares.values())])
+        for key, share in shares.items() if label in worlds else ():
+            found.targets.append(Target(f"effect {label}, {key} rejects", share, high=0.07))
+    found.blocks["targeting-tests"] = table(["Effect", "Studies", "`autoc`", "The gain"], rows)
+    return found
+
+
 def section(count: int = STUDIES) -> Section:
     """From `count` studies of each world."""
-    parts = [_estimands(count), _new_site(count)]
+    parts = [_estimands(count), _new_site(count), _targeting(count)]
     blocks = {name: text for part in parts for name, text in part.blocks.items()}
     return Section(blocks, [target for part in parts for target in part.targets])

@@ -76,6 +76,8 @@ def describe_plan(study: Study) -> str:
             "no outcome is used until the analyst has seen the diagnostics, and unblinds"
             + ", except the negative controls" * bool(study.negative_controls)
         )
+    if outcome.better:
+        facts["Targeting"] = f"whom to treat, where a {outcome.better} outcome is better"
     if study.id:
         facts["Identifier"] = f"{study.id}, to refuse duplicate patients; it never leaves"
     if study.cluster:

@@ -32,6 +32,8 @@ from causalrff.common.queries.survival.intervals import MERGE
 from causalrff.common.queries.survival.levels import LEVELS
 from causalrff.common.queries.survival.life_table import LIFE_TABLE, TIMES
 from causalrff.common.queries.tally import TALLY
+from causalrff.common.queries.targeting.ranking import RANKING
+from causalrff.common.queries.targeting.rule import RULE, SPLITS
 from causalrff.common.queries.tune import TUNE
 from causalrff.common.study.blind import blind_study
 from causalrff.common.study.plan import Study
@@ -48,6 +50,7 @@ def queries_for(study: Study) -> dict[str, AnyQuery]:
     allowed += [CURVES, FOLLOW_UP] * timed
     allowed += FURTHER_QUERIES * bool(study.further)
     allowed += [STRENGTH] * bool(study.benchmarks) + [ANALYSES] * bool(study.analyses)
+    allowed += [RANKING, SPLITS, RULE] if study.outcome.better else []
     if study.confounding == "latent":
         allowed += [PROXIES, PROXY_ERROR, LATENT_STEP, LATENT_SLOPES, LATENT_BIAS, LATENT_OWN_BIAS]
     if study.blinded:

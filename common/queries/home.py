@@ -8,7 +8,7 @@ import numpy as np
 from causalrff.common.kernels.terms import Terms
 from causalrff.common.models.cuts import own_cuts
 from causalrff.common.models.design import Design
-from causalrff.common.models.fitted import SiteWeights
+from causalrff.common.models.fitted import DRAWS, SiteWeights
 from causalrff.common.models.linear import Posterior, Quadratic, held_out_shifts
 from causalrff.common.models.nuisance import OUTCOME
 from causalrff.common.models.selection import Scales, learned_variances, price, select_terms
@@ -161,9 +161,25 @@ class HomeModel:
         They are each row's without it or its cluster; each row's from all the rows; and how far
         leaving that row out moves the chunk's average.
         """
+        design, (columns, fitted, shifts) = self.design, self._left_out(index)
+        contrasts = design.contrasts(self._model.chunk(index).arm)
+        parts = np.equal.outer(design.slot, range(design.part_count + 1)).astype(np.float32)
+        average = np.mean(columns / contrasts[:, design.part], axis=0)
+        drift = shifts @ (parts * average[:, None])
+        shifts *= columns
+        held_out = fitted + shifts @ parts
+        by_part = held_out / contrasts, fitted / contrasts, drift
+        return tuple(design.by_arm(each.astype(float)) for each in by_part)
+
+    def held_out_shifts(self, index: int) -> Array:
+        """(rows, columns): how the weights move without each row or cluster of chunk `index`."""
+        return self._left_out(index)[2]
+
+    def _left_out(self, index: int) -> tuple[Array, Array, Array]:
+        """Chunk `index`'s columns, its predictions by slot, and its `held_out_shifts`."""
         model, design, mean = self._model, self.design, self._scoring.mean
         chunk, found = model.chunk(index), model.linearised(self._path, index)
-        columns, contrasts = np.hstack(model.columns(design, index)), design.contrasts(chunk.arm)
+        columns = np.hstack(model.columns(design, index))
         parts = np.equal.outer(design.slot, range(design.part_count + 1)).astype(np.float32)
         fitted = columns @ (parts * mean[:, None].astype(np.float32))
         weights = found.weights / (model.noise * self._noise)
@@ -172,12 +188,7 @@ class HomeModel:
             model.rows.cluster_starts(chunk.at),
         )
         shifts = held_out_shifts(columns, weights, residuals, self._scoring.covariance, starts)
-        average = np.mean(columns / contrasts[:, design.part], axis=0)
-        drift = shifts @ (parts * average[:, None])
-        shifts *= columns
-        held_out = fitted + shifts @ parts
-        by_part = held_out / contrasts, fitted / contrasts, drift
-        return tuple(design.by_arm(each.astype(float)) for each in by_part)
+        return columns, fitted, shifts
 
     def errors(self, index: int) -> Array:
         """(rows,): the posterior SD of each prediction in chunk `index`, in the row's own arm.
@@ -189,6 +200,21 @@ class HomeModel:
             if index == 0
             else np.full(len(self._model.chunk(index).at), self._first_errors.mean())
         )
+
+    def error_draws(self, noise_only: bool) -> Array:
+        """(rows, draws, arms): errors in chunk 0's held-out predictions, or their `noise_only`.
+
+        With Σ the posterior's covariance and P the prior's precision, the noise's is Σ − ΣPΣ.
+        """
+        covariance, variances = self._scoring.covariance, self._prior.variances.copy()
+        if self._loosened:
+            variances[: self.design.features.size] *= self._prior.loose_baseline()
+        scaled = noise_only * covariance[:, : len(variances)] / np.sqrt(variances)
+        sizes, directions = np.linalg.eigh(covariance - scaled @ scaled.T)
+        # The symmetric root does not depend on the directions' signs, which rounding can turn.
+        root = (directions * np.sqrt(np.maximum(sizes, 0))) @ directions.T
+        draws = np.random.default_rng(0).standard_normal((DRAWS, len(sizes))) @ root
+        return self.design.predictions(self.design.columns(self._model.chunk(0).covariates), draws)
 
     @cached_property
     def _first_errors(self) -> Array:

@@ -37,6 +37,7 @@ from causalrff.common.results.estimates import (
 from causalrff.common.results.feasibility import LeftOut
 from causalrff.common.results.further import AnalysisEffect, OutcomeEffect, SecondaryEffect
 from causalrff.common.results.survival import Survival
+from causalrff.common.results.targeting import Targeting
 from causalrff.common.study.plan import Study
 
 __all__ = [
@@ -160,6 +161,7 @@ class Results(Entry):
     overlap: Overlap | None = None
     between_sites: BetweenSites | None = None
     heterogeneity: Heterogeneity | None = None
+    targeting: Targeting | None = None
     e_value: EValue | None = None
     confounder_bounds: list[ConfounderBound] = Field(default_factory=list)
     modifiers: list[Modifier] | None = None

@@ -162,6 +162,7 @@ class Study(SettingsTable):
         yield from further_faults(self)
         yield from benchmark_faults(self)
         yield from analysis_faults(self)
+        yield from self._question_faults()
 
     def _column_faults(self) -> Iterator[str]:
         for key in ("sites", "subgroups", "eligibility"):
@@ -249,6 +250,13 @@ class Study(SettingsTable):
         keys += ["model.sampler"] if self.model.sampler != "variational" else []
         for key in keys:
             yield f'{key}: this is for confounding = "latent". Remove it, or change confounding.'
+
+    def _question_faults(self) -> Iterator[str]:
+        asked = {"outcome.better": self.outcome.better}
+        unable = {'confounding = "latent"': self.confounding == "latent", "[privacy]": self.privacy}
+        for key in filter(asked.get, asked):
+            for other in filter(unable.get, unable):
+                yield f"{key}: a study with {other} cannot answer this. Remove one or the other."
 
     def _privacy_faults(self) -> Iterator[str]:
         if self.privacy and self.estimand not in ("ate", "att"):

@@ -127,6 +127,7 @@ class Outcome(ColumnTable):
     censored: Label = "0"
     competing: SortedLabels = Field(default=(), max_length=limits.MAX_LEVELS)
     horizon: Number | None = Field(default=None, gt=0, le=limits.MAX_MAGNITUDE)
+    better: Literal["lower", "higher"] | None = None  # if it is given, the study asks whom to treat
 
     @model_validator(mode="before")
     @classmethod

@@ -26,6 +26,7 @@ from causalrff.server.pipeline.infer.bounds import with_bounds
 from causalrff.server.pipeline.infer.findings import final_model, findings
 from causalrff.server.pipeline.infer.further import with_further
 from causalrff.server.pipeline.infer.manifest import manifest
+from causalrff.server.pipeline.infer.targeting import with_targeting
 from causalrff.server.pipeline.intervals import cut_time
 from causalrff.server.pipeline.latent import HiddenBias, fit_latent
 from causalrff.server.pipeline.levels import Levels, estimate_levels
@@ -37,6 +38,7 @@ from causalrff.server.pipeline.ranks import rank_columns
 from causalrff.server.pipeline.score import Scores, score
 from causalrff.server.pipeline.session import Progress, Session
 from causalrff.server.pipeline.strength import measure_strength
+from causalrff.server.pipeline.targeting import TargetingSums, find_whom_to_treat
 from causalrff.server.pipeline.tune import Tuning, tune
 
 
@@ -83,7 +85,13 @@ def _estimate(session: Session) -> tuple[Results, Model]:
     further = score_further(session, fitted, scores.scoring)
     strength = measure_strength(session, fitted, scores.scoring)
     variants = score_analyses(session, fitted, scores.scoring)
+    whom = None
+    if session.study.outcome.better:
+        whom = session.stage(
+            "targeting", TargetingSums, lambda: find_whom_to_treat(session, fitted, scores.scoring)
+        )
     model = final_model(session.study, census, fitted, scores, latent)
     results = findings(model, manifest(session), census, tuning, peers, fitted, scores, latent)
     results = with_analyses(with_bounds(results, scores, strength), scores, variants)
-    return with_further(results, scores, further), model
+    results = with_further(results, scores, further)
+    return with_targeting(results, whom) if whom else results, model

@@ -81,6 +81,30 @@ class ScoredSite:
             self._kept[index] = found
         return found
 
+    def effect_errors(self, noise_only: bool) -> Array:
+        """(draws, rows): errors in chunk 0's held-out effects, or their `noise_only`."""
+        held_out = self._held_out[0][OUTCOME][0]
+        draws = self._models[OUTCOME].error_draws(noise_only).swapaxes(0, 1)
+        means = np.array([self._expected(0, held_out + each) for each in draws])
+        effects = means[:, :, 1] - means[:, :, 0]
+        return np.asarray(effects - effects.mean(axis=0))
+
+    def effect_slopes(self, index: int) -> tuple[Array, Array, Array]:
+        """For chunk `index`: (rows,) effects by the model of all the rows, their (rows, columns)
+        slopes in its weights, and the (rows, columns) shifts of those that leave each row out.
+        """
+        model, fitted = self._models[OUTCOME], self._held_out[index][OUTCOME][1].astype(float)
+        design, covariates = model.design, prepared(self.rows, self.layout, index).covariates
+        means, step = self._expected(index, fitted), 1e-4
+        by_arm = (self._expected(index, fitted + step) - means) / step * [-1, 1]
+        factors = by_arm @ design.contrasts(np.arange(2))[:, design.slot]
+        slopes = design.columns(covariates) * factors
+        return means[:, 1] - means[:, 0], slopes, model.held_out_shifts(index)
+
+    def _expected(self, index: int, predictions: Array) -> Array:
+        """(rows, arms): chunk `index`'s mean outcomes, at the outcome model's `predictions`."""
+        return self._means(predictions)
+
     def _chunk(self, index: int) -> ScoredChunk:
         rows, found = self.rows, prepared(self.rows, self.layout, index)
         predicted = {name: each.astype(float) for name, each in self._held_out[index].items()}

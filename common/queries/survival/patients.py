@@ -85,6 +85,9 @@ class FollowedSite(ScoredSite):
         """The event's relative hazards, which `_scored` turns into risks."""
         return PoissonLikelihood(self._models[OUTCOME].likelihood.centre).relative(predictions)
 
+    def _expected(self, index: int, predictions: Array) -> Array:
+        return self._hazards(index, self._means(predictions)).risk[..., -1]
+
     def _relative(self, name: str, index: int) -> Array:
         predictions = self._held_out[index][name][0].astype(float)
         return PoissonLikelihood(self._models[name].likelihood.centre).relative(predictions)

@@ -22,7 +22,7 @@ def print_summary(results: "Results") -> None:
 
 
 def _paragraphs(results: "Results") -> Iterator[str]:
-    from causalrff.report import wording
+    from causalrff.report import targeting, wording
 
     if results.warnings:
         lines = (f"Warning ({each.code}): {each.message}" for each in results.warnings)
@@ -40,6 +40,8 @@ def _paragraphs(results: "Results") -> Iterator[str]:
     yield from _over_time(results)
     yield from further_outcomes(results)
     yield from _bounds(results)
+    if results.targeting:
+        yield wrapped(f"{targeting.ranking(results)} {targeting.rule(results)}")
     if len(results.sites) > 1:
         yield from _sites(results)
         yield _transfer(results)

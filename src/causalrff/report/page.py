@@ -9,7 +9,7 @@ from causalrff.common.names import counted
 from causalrff.common.results import Results
 from causalrff.common.results.blinding import Diagnostics
 from causalrff.common.results.diagnostics import IMBALANCE
-from causalrff.report import further, geometry, wording
+from causalrff.report import further, geometry, targeting, wording
 from causalrff.report.outcomes import outcome_wording
 
 MOST_SITES = 40  # that a table or plot names; the CSV files have them all
@@ -54,7 +54,12 @@ def _environment() -> Environment:
         lstrip_blocks=True,
     )
     environment.globals.update(
-        wording=wording, geometry=geometry, Axis=geometry.Axis, IMBALANCE=IMBALANCE, zip=zip
+        wording=wording,
+        targeting=targeting,
+        geometry=geometry,
+        Axis=geometry.Axis,
+        IMBALANCE=IMBALANCE,
+        zip=zip,
     )
     environment.filters.update(
         counted=counted,

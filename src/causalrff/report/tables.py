@@ -45,6 +45,19 @@ def _measures(contrasts: Contrasts, **keys: Any) -> Iterator[Row]:
                 yield {**keys, "analysis": name, "measure": measure, **vars(each)}
 
 
+def _targeting(results: Results) -> Iterator[Row]:
+    if not (found := results.targeting):
+        return
+    lines: list[tuple[str, object, bool | None, Estimate]] = [("autoc", None, None, found.autoc)]
+    lines += [("fifth", each.fifth, None, each.effect) for each in found.fifths]
+    lines += [("curve", each.share, None, each.benefit) for each in found.curve]
+    lines += [("leaf", each.words, each.treat, each.effect) for each in found.rule.leaves]
+    lines += [("gain", "all", None, found.rule.gain_over_all)]
+    lines += [("gain", "none", None, found.rule.gain_over_none)]
+    for measure, which, treat, each in lines:
+        yield {"measure": measure, "which": which, "treat": treat, **vars(each)}
+
+
 def _sites(results: Results) -> Iterator[Row]:
     for site, patients in results.sites.items():
         sent = results.manifest.sent[site]
@@ -211,6 +224,7 @@ TABLES: dict[str, Callable[[Results], Iterable[Row]]] = {
     "curves.csv": _curves,
     "survival.csv": _over_time,
     "follow_up.csv": _follow_up,
+    "targeting.csv": _targeting,
     "sites.csv": _sites,
     "left_out.csv": lambda results: map(vars, results.left_out),
     "site_effects.csv": _site_effects,

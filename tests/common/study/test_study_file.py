@@ -58,6 +58,11 @@ FAULTS = {
     '"att" needs confounding = "measured"': 'estimand = "att"' + LATENT,
     '"ato" needs confounding = "measured"': 'estimand = "ato"' + LATENT,
     '[privacy] cannot estimate "atc"': 'estimand = "atc"' + TEXT + PRIVACY,
+    'better: a study with confounding = "latent"': LATENT.replace(
+        '"pressure"', '"pressure"\nbetter = "lower"'
+    ),
+    "better: a study with [privacy]": TEXT.replace('"pressure"', '"pressure"\nbetter = "lower"')
+    + PRIVACY,
     "covariates.age.role: this is for": TEXT.replace("min", 'role = "confounder", min'),
     "model.latent_dim: this is for": TEXT + "[model]\nlatent_dim = 2",
     "model.sampler: this is for": TEXT + '[model]\nsampler = "metropolis"',
