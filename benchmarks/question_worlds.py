@@ -26,13 +26,20 @@ class Clinic:
     slope: float = 1.0
     selection: float = 0.6  # the slope of the treatment's logit on x₀, and twice that on x₁
 
+    shift: float = 0.0  # the mean of x₀ and of x₂
+    spread: float = 1.0  # the standard deviation of x₂
+    bend: float = 0.0  # times x₂², in the effect
+
     def propensity(self, x: Array) -> Array:
         return sigmoid(self.selection * (x[:, 0] + x[:, 1] / 2))
 
     def patients(self, random: np.random.Generator, rows: int) -> Sample:
         x = random.standard_normal((rows, _COVARIATES))
+        x[:, 2] *= self.spread
+        x[:, [0, 2]] += self.shift
         control = x[:, 0] + 0.5 * x[:, 1] + 0.5 * np.sin(2 * x[:, 3])
         treated = control + self.effect + self.slope * (x[:, 0] + x[:, 2]) / np.sqrt(2)
+        treated += self.bend * x[:, 2] ** 2
         arm = random.random(rows) < self.propensity(x)
         outcome = random.normal(np.where(arm, treated, control))
         return Sample(x, arm.astype(float), outcome, control, treated)
@@ -65,6 +72,15 @@ def in_whom(estimand: str, selection: float, seed: int) -> Figures:
     weights = {"atc": 1 - treated, "ato": treated * (1 - treated)}[estimand]
     found = federation([clinic] * 3, seed).fit(estimand=estimand).effects["doubly_robust"]
     return beside(found, np.average(everybody.effect, weights=weights))
+
+
+def in_a_target(spread: float, bend: float, seed: int) -> Figures:
+    """For the `seed`, at a shifted target with this `spread`, where the effect has this `bend`."""
+    clinic, target = Clinic(bend=bend), Clinic(shift=0.5, spread=spread, bend=bend)
+    world = federation([clinic] * 3 + [target], seed)
+    world.sites[-1].treatment[:] = world.sites[-1].outcome[:] = 0
+    found = world.fit(target=world.names[-1]).effects["doubly_robust"]
+    return beside(found, target.population().effect.mean())
 
 
 def at_a_new_site(sites: int, spread: float, seed: int) -> Figures:

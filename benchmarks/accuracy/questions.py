@@ -33,6 +33,14 @@ def _estimands(count: int) -> Section:
     return _accuracy("estimands", lines)
 
 
+def _target(count: int) -> Section:
+    def runs(spread: float, bend: float) -> list[Figures]:
+        axes = {"spread": [spread], "bend": [bend], "seed": reporting_seeds(count * 2 // 3)}
+        return on_every_core("target", question_worlds.in_a_target, **axes)
+
+    return _accuracy("target", {"Shifted": runs(1.0, 0.0), "And narrower": runs(0.7, 0.3)})
+
+
 def _new_site(count: int) -> Section:
     def runs(sites: int, spread: float) -> list[Figures]:
         axes = {"sites": [sites], "spread": [spread], "seed": reporting_seeds(count * 2 // 3)}
@@ -70,6 +78,6 @@ def _targeting(count: int) -> Section:
 
 def section(count: int = STUDIES) -> Section:
     """From `count` studies of each world."""
-    parts = [_estimands(count), _new_site(count), _targeting(count)]
+    parts = [_estimands(count), _target(count), _new_site(count), _targeting(count)]
     blocks = {name: text for part in parts for name, text in part.blocks.items()}
     return Section(blocks, [target for part in parts for target in part.targets])

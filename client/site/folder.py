@@ -193,12 +193,14 @@ class SiteFolder:
         fingerprint: bytes,
         run: str = _APPROVAL,
         *,
+        site: str | None = None,
         forgiving: bool = False,
         vetted: bool = True,
     ) -> Cohort:
         """The rows of `run` for `study`, provided that they still have `fingerprint` once read.
 
         A `forgiving` read goes on past faulty cells. A plan is `vetted` if a steward has read it.
+        If this `site` is the plan's target, it reads no treatment and no outcome.
         """
         from causalrff.client.site.forgiving import ForgivingReader  # polars is slow to load
         from causalrff.common.data.reader import Reader
@@ -207,7 +209,7 @@ class SiteFolder:
         kind = ForgivingReader if forgiving else Reader
         source, name = self.source, self.source_name
         rows = source if isinstance(source, Path) else self._snapshots.rows(run, source)
-        reader = kind.for_cohort(rows, study, mapping, name)
+        reader = kind.for_cohort(rows, study, mapping, name, site)
         # The header is the row that has the plan's names. A plan could name a patient's values
         # instead, and learn at no cost whether the site is then ready.
         if forgiving and not vetted and reader.table.header_in_doubt:

@@ -20,7 +20,7 @@ from causalrff.common.errors import MalformedError
 from causalrff.common.privacy.masks import Masks
 from causalrff.common.queries.base import AnyQuery
 from causalrff.common.queries.blind import BlindQuery
-from causalrff.common.queries.catalogue import queries_for
+from causalrff.common.queries.catalogue import queries_at
 from causalrff.common.queries.rows import Rows
 from causalrff.common.records import Record
 from causalrff.proto.v1 import causalrff_pb2 as wire
@@ -42,7 +42,7 @@ class Gate:
         if code:
             raise Refusal(code, reasons)
         self._rows, self._policy, self._books, self._masks = rows, policy, books, masks
-        self._queries = queries_for(study)
+        self._queries = queries_at(study, rows.site)
         self._filters = self._around(CellRules(rows, books, masks))
         self._blind: tuple[Rows, list[ReplyFilter]] | None = None
 

@@ -154,6 +154,7 @@ class Participation:
                     study,
                     books.fingerprint,
                     self._run,
+                    site=self._site,
                     forgiving=bool(study.privacy),
                     vetted=policy.approval == "manual",
                 )

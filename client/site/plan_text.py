@@ -76,6 +76,10 @@ def describe_plan(study: Study) -> str:
             "no outcome is used until the analyst has seen the diagnostics, and unblinds"
             + ", except the negative controls" * bool(study.negative_controls)
         )
+    if study.target:
+        facts["Target"] = (
+            f"{study.target}, which reads only covariates, and sends only `population`"
+        )
     if outcome.better:
         facts["Targeting"] = f"whom to treat, where a {outcome.better} outcome is better"
     if study.id:
@@ -97,9 +101,10 @@ def _what_leaves(study: Study) -> list[str]:
             f"{privacy.delta:g}, whatever the coordinator does. Every run costs that again."
         )
         return ["What would leave this site, with noise:", *_items(own), _paragraph("", promise)]
-    fewest = study.min_sites or len(study.sites)
+    sites = len(study.without(()).sites)  # a target hides nobody
+    fewest = study.min_sites or sites
     company = _COMPANY.get(fewest, _PEERS)
-    if fewest == 1 < len(study.sites):
+    if fewest == 1 < sites:
         company = f"{_COMPANY[2]} {_LEFT_ALONE}"
     return [
         "What would leave this site as its own figures:",

@@ -44,7 +44,9 @@ class RunKeys(Sequence[bytes]):
         self._run = run
         self._sites = study.without(absent).sites
         self._plan = study.plan_hash
-        self._place = self._sites.index(site)
+        self._site = site
+        # A target site is in no total, so its key is only ever part of its fingerprint.
+        self._place = -1 if site == study.target else self._sites.index(site)
         # Derived and not drawn, so that a restarted site sends the very same bytes.
         secret = folder.secret(b"run key " + run.encode() + fingerprint)
         private = X25519PrivateKey.from_private_bytes(secret)
@@ -56,7 +58,7 @@ class RunKeys(Sequence[bytes]):
         """This site's public key, as the other sites can verify it."""
         file = Identity(self._folder.path, "site").file
         identity = keys.read_key(file), keys.read_certificate(file)
-        own = self._known[self._place], self._run, self._plan, self._sites[self._place]
+        own = self._known[self._place], self._run, self._plan, self._site
         return sign_run_key(*own, *identity)
 
     def accept(self, relayed: Mapping[int, wire.RunKey]) -> None:

@@ -114,6 +114,13 @@ def _every_field(study: Study) -> list[Field]:
     return [*cohort_fields(study), *further]
 
 
+def target_fields(study: Study) -> list[Field]:
+    """What the target site of a `study` reads: no treatment, and no outcome."""
+    return [
+        each for each in cohort_fields(study) if each.role not in (Role.TREATMENT, Role.OUTCOME)
+    ]
+
+
 def _labels(covariate: Covariate) -> tuple[str, ...]:
     return ("0", "1") if covariate.type == "binary" else covariate.levels
 

@@ -22,6 +22,7 @@ from causalrff.common.data.fields import (
     further_fields,
     further_plans,
     read_mapping,
+    target_fields,
     with_mapping,
 )
 from causalrff.common.data.opening import open_table
@@ -76,10 +77,19 @@ class Reader:
 
     @classmethod
     def for_cohort(
-        cls, source: Source, study: Study, mapping: Path | None, name: str = "the data frame"
+        cls,
+        source: Source,
+        study: Study,
+        mapping: Path | None,
+        name: str = "the data frame",
+        site: str | None = None,
     ) -> Self:
-        """For all that `study` needs of `source`, by `mapping`. Messages call a frame `name`."""
-        return cls(source, study, mapping, cohort_fields(study), name)
+        """For all that `study` needs of `source`, by `mapping`. Messages call a frame `name`.
+
+        If the `site` is the plan's target, every row's treatment and outcome are zeros.
+        """
+        fields = target_fields(study) if site and site == study.target else cohort_fields(study)
+        return cls(source, study, mapping, fields, name)
 
     @classmethod
     def for_covariates(cls, source: Source, study: Study, mapping: Path | None) -> Self:

@@ -25,6 +25,8 @@ _LEAST_BLANKS, _LEAST_BLANK_SHARE = 5, 0.05
 def site_faults(fields: Sequence[Field], site: CohortBuilder) -> Iterator[Fault]:
     """The faults in the rows that one `site` has gathered, which were read as `fields`."""
     cohort, by_role = site.cohort(), {field.role: field for field in fields}
+    if Role.OUTCOME not in by_role:  # at a target site, where alike rows are ordinary
+        return
     yield from outcome_faults(fields, site)
     yield from _only_ticked(by_role[Role.TREATMENT], cohort.treatment, site.missing[Role.TREATMENT])
     columns = [cohort.treatment, cohort.outcome, *cohort.covariates.T]

@@ -14,6 +14,7 @@ ROWS_PER_WEIGHT = 3  # as DataSHIELD's default
 # What a site sends in place of a count of its own.
 FEW, ALL_BUT_FEW = -1, -2
 
+_REACH = 2.5  # as a rank scale's fence: times the way from the median to the outer few values
 _VEIL = 2**29  # a thousand sites' terms then stay under the 2⁴⁰ that a quoted total may reach
 
 
@@ -64,6 +65,17 @@ def padded(cell: Array, arm: Array, order: Array, min_cell: int) -> Array:
         if (lacking := min_cell - np.sum(cell & same)) > 0:
             cell[order[(same & ~cell)[order]][:lacking]] = True
     return cell
+
+
+def pulled_in(values: Array, min_cell: int) -> Array:
+    """`values`, with none far beyond the `min_cell`-th from its end, so that no few stand out.
+
+    Where fewer than that differ from the median, all become the median.
+    """
+    ordered, median = np.sort(values), np.median(values)
+    ends = ordered[[min(min_cell, len(values)) - 1, -min(min_cell, len(values))]]
+    low, high = median + _REACH * (ends - median)
+    return np.asarray(np.clip(values, min(low, median), max(high, median)))
 
 
 def weight_budgets(rows: Array) -> Array:

@@ -34,6 +34,8 @@ from causalrff.common.queries.survival.life_table import LIFE_TABLE, TIMES
 from causalrff.common.queries.tally import TALLY
 from causalrff.common.queries.targeting.ranking import RANKING
 from causalrff.common.queries.targeting.rule import RULE, SPLITS
+from causalrff.common.queries.transport.population import POPULATION
+from causalrff.common.queries.transport.tilt import CORRECTION, TILT
 from causalrff.common.queries.tune import TUNE
 from causalrff.common.study.blind import blind_study
 from causalrff.common.study.plan import Study
@@ -51,6 +53,7 @@ def queries_for(study: Study) -> dict[str, AnyQuery]:
     allowed += FURTHER_QUERIES * bool(study.further)
     allowed += [STRENGTH] * bool(study.benchmarks) + [ANALYSES] * bool(study.analyses)
     allowed += [RANKING, SPLITS, RULE] if study.outcome.better else []
+    allowed += [POPULATION, TILT, CORRECTION] if study.target else []
     if study.confounding == "latent":
         allowed += [PROXIES, PROXY_ERROR, LATENT_STEP, LATENT_SLOPES, LATENT_BIAS, LATENT_OWN_BIAS]
     if study.blinded:
@@ -58,6 +61,15 @@ def queries_for(study: Study) -> dict[str, AnyQuery]:
         allowed[1:1] = [*(q for q in BLIND_QUERIES.values() if q not in needless), UNBLIND]
         allowed.remove(PROFILE)  # it has no outcome, so the blind one serves both steps
     return {query.name: query for query in (releases_for(study) if study.privacy else allowed)}
+
+
+def queries_at(study: Study, site: str) -> dict[str, AnyQuery]:
+    """Those of the `study` that this `site` answers. A target has just one, which is its own."""
+    return {
+        name: query
+        for name, query in queries_for(study).items()
+        if (query is POPULATION) == (site == study.target)
+    }
 
 
 def own_figures(study: Study, rows: int) -> int:

@@ -70,7 +70,7 @@ class Rows:
         cohort = replace(cohort, further=tuple(c.by_horizon(plan.horizon) for c, plan in pairs))
         self.cohort = cohort = cohort.without_codes().by_horizon(study.outcome.horizon)
         self.site = site
-        self.place = study.sites.index(site)
+        self.place = -1 if site == study.target else study.sites.index(site)  # it is in no total
         self.min_cell = min_cell
         self.count = len(cohort.outcome)
         self.arms = np.bincount(cohort.treatment.astype(int), minlength=len(study.arms))

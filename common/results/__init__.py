@@ -22,6 +22,7 @@ from causalrff.common.results.diagnostics import (
     Overlap,
     Patients,
     SiteCharacteristic,
+    TargetPopulation,
     Unrecorded,
 )
 from causalrff.common.results.estimates import (
@@ -161,6 +162,7 @@ class Results(Entry):
     overlap: Overlap | None = None
     between_sites: BetweenSites | None = None
     heterogeneity: Heterogeneity | None = None
+    target: TargetPopulation | None = None
     targeting: Targeting | None = None
     e_value: EValue | None = None
     confounder_bounds: list[ConfounderBound] = Field(default_factory=list)

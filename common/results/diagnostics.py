@@ -157,6 +157,17 @@ class Heterogeneity(Entry):
         return self.p_value < 0.05
 
 
+class TargetPopulation(Entry):
+    """The site whose population the primary estimate is for. No other table counts its patients."""
+
+    site: str
+    rows: int
+    effect: Estimate
+    study_effect: Estimate  # in the other sites' own patients
+    effective_rows: float  # what those count as, once they are weighted to be like the target's
+    imbalance: float  # the largest standardised difference in a covariate that the weights leave
+
+
 class EValue(Entry):
     """The risk ratio with both treatment and outcome that a hidden confounder would need."""
 

@@ -209,7 +209,7 @@ class Model:
             return "a private study does not measure how sites differ"
         if isinstance(self.fitted, ResampledModel):
             return "release 0.1.0 wrote it, and did not store how sites differ. Run the study again"
-        if len(self.study.sites) > 1:
+        if len(self.study.without(()).sites) > 1:
             return "it is one site's own copy. Ask the analyst for the study's model.npz"
         return "its study had one site, and so cannot show how sites differ"
 

@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, cast
 
 from pydantic import Field, Strict, field_validator
 
@@ -65,6 +65,7 @@ class Study(SettingsTable):
     blinded: Annotated[bool, Strict()] = False
     seed: Whole = Field(default=0, ge=0, lt=2**63)
     estimand: Literal["ate", "att", "atc", "ato"] = "ate"
+    target: Label | None = None  # the site whose population the effect is for
     subgroups: tuple[Name, ...] = Field(default=(), max_length=limits.MAX_COVARIATES)
     benchmarks: tuple[Name, ...] = Field(default=(), max_length=limits.MAX_BENCHMARKS)
     id: Name | None = None
@@ -112,7 +113,7 @@ class Study(SettingsTable):
     @property
     def population(self) -> str:
         """Whom the primary estimate is for, in words."""
-        return POPULATIONS[self.estimand]
+        return f"the patients of {self.target}" if self.target else POPULATIONS[self.estimand]
 
     @property
     def arms(self) -> tuple[str, ...]:
@@ -141,14 +142,21 @@ class Study(SettingsTable):
         return f"{label} ({unit})" if unit and with_unit else label
 
     def without(self, absent: Collection[str]) -> Self:
-        """The study as its other sites run it, if those `absent` take no part. Its hash differs."""
-        if not absent:
+        """The study as its other sites run it, if those `absent` take no part. Its hash differs.
+
+        A target site is never among them, since it is in no total.
+        """
+        absent = {*absent, *filter(None, [self.target])}
+        if absent.isdisjoint(self.sites):
             return self
         sites, treatment = tuple(s for s in self.sites if s not in absent), self.treatment
         if isinstance(treatment.probability, dict):
             stated = {site: treatment.probability_at(site) for site in sites}
             treatment = treatment.model_copy(update={"probability": stated})
-        return self.model_copy(update={"sites": sites, "treatment": treatment})
+        changes: dict[str, Any] = {"sites": sites, "treatment": treatment}
+        if self.target:
+            return cast(Self, SourceStudy.model_construct(**(dict(self) | changes)))
+        return self.model_copy(update=changes)
 
     def _faults(self) -> Iterator[str]:
         yield from self._column_faults()
@@ -163,6 +171,7 @@ class Study(SettingsTable):
         yield from benchmark_faults(self)
         yield from analysis_faults(self)
         yield from self._question_faults()
+        yield from self._target_faults()
 
     def _column_faults(self) -> Iterator[str]:
         for key in ("sites", "subgroups", "eligibility"):
@@ -199,7 +208,7 @@ class Study(SettingsTable):
         if not isinstance(stated, dict) or not self.sites:
             return
         covered, sites = set(map(fold, stated)), set(map(fold, self.sites))
-        if absent := [site for site in self.sites if fold(site) not in covered]:
+        if absent := [s for s in self.sites if fold(s) not in covered and s != self.target]:
             yield f"treatment.probability: there is none for {listed(absent)}. Give each site's."
         for name in stated:
             if fold(name) not in sites:
@@ -252,11 +261,37 @@ class Study(SettingsTable):
             yield f'{key}: this is for confounding = "latent". Remove it, or change confounding.'
 
     def _question_faults(self) -> Iterator[str]:
-        asked = {"outcome.better": self.outcome.better}
+        asked = {"outcome.better": self.outcome.better, "target": self.target}
         unable = {'confounding = "latent"': self.confounding == "latent", "[privacy]": self.privacy}
         for key in filter(asked.get, asked):
             for other in filter(unable.get, unable):
                 yield f"{key}: a study with {other} cannot answer this. Remove one or the other."
+
+    def _target_faults(self) -> Iterator[str]:
+        if not self.target:
+            return
+        if self.sites and (fault := self.target_fault(self.sites)):
+            yield fault
+        unable = {
+            "a survival outcome": self.outcome.time_columns,
+            f'estimand = "{self.estimand}"': self.estimand != "ate",
+            "secondary outcomes or negative controls": self.further,
+            "benchmarks": self.benchmarks,
+            "[[analyses]]": self.analyses,
+            "blinded": self.blinded,
+            "min_sites": self.min_sites,
+        }
+        for other in filter(unable.get, unable):
+            yield f"target: a study with {other} cannot answer this. Remove one or the other."
+
+    def target_fault(self, sites: Collection[str]) -> str | None:
+        """Why a study at these `sites` could not have this plan's target, if it could not."""
+        if self.target and self.target not in sites:
+            hint = did_you_mean(self.target, sites) or " Add it to them."
+            return f"target: {quoted(self.target)} is not one of the sites.{hint}"
+        if self.target and len(sites) < 2:
+            return "target: it is the only site. Add one that has treatments and outcomes."
+        return None
 
     def _privacy_faults(self) -> Iterator[str]:
         if self.privacy and self.estimand not in ("ate", "att"):
@@ -289,6 +324,13 @@ class Study(SettingsTable):
                 f'covariates: under [privacy], "latent" needs {needed} proxies (twice latent_dim, '
                 f'and one more), and there are {proxies}. Add some, or use "measured".'
             )
+
+
+class SourceStudy(Study):
+    """A study with a target, as its other sites run it. Its `sites` are only those."""
+
+    def _target_faults(self) -> Iterator[str]:
+        yield from ()
 
 
 def read_study(path: Path) -> Study:

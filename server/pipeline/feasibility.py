@@ -49,7 +49,7 @@ def count_eligible(
         left_out: Afterwards, gives those sites.
     """
     request = CriteriaOrder(np.array([list(study.eligibility).index(c) for c in order], np.int64))
-    asked = dict.fromkeys(federation.study.sites, request)
+    asked = dict.fromkeys([s for s in federation.study.sites if s != study.target], request)
     replies = cast(dict[str, Attrition], federation.ask(FEASIBILITY, asked))
     for site, reply in replies.items():
         try:

@@ -55,6 +55,12 @@ class Session:
         self._count({at: sum(a.nbytes for a in r.arrays().values()) for at, r in replies.items()})
         return list(replies.values())
 
+    def at_target(self, query: OwnQuery[RequestT, ReplyT], request: RequestT) -> ReplyT:
+        """The target site's reply to a `request` for the `query`. It is not among the `sites`."""
+        (reply,) = self._federation.each(query, {str(self.study.target): request}).values()
+        self._count({})
+        return reply
+
     def totals(
         self, query: SummedQuery[RequestT, ReplyT], requests: Mapping[int, RequestT]
     ) -> dict[Members, Total[ReplyT]]:
@@ -88,8 +94,8 @@ class Session:
         return unpack(kind, arrays)
 
     def _count(self, sent: Mapping[int, int]) -> None:
-        self._sent[0, list(sent)] += 1
-        self._sent[1, list(sent)] += list(sent.values())
+        for place, size in sent.items():
+            self._sent[:, place] += 1, size
         self._rounds += 1
         self._progress(self._stage, self.rounds)
 

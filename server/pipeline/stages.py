@@ -27,6 +27,7 @@ from causalrff.server.pipeline.infer.findings import final_model, findings
 from causalrff.server.pipeline.infer.further import with_further
 from causalrff.server.pipeline.infer.manifest import manifest
 from causalrff.server.pipeline.infer.targeting import with_targeting
+from causalrff.server.pipeline.infer.transport import with_target
 from causalrff.server.pipeline.intervals import cut_time
 from causalrff.server.pipeline.latent import HiddenBias, fit_latent
 from causalrff.server.pipeline.levels import Levels, estimate_levels
@@ -39,6 +40,7 @@ from causalrff.server.pipeline.score import Scores, score
 from causalrff.server.pipeline.session import Progress, Session
 from causalrff.server.pipeline.strength import measure_strength
 from causalrff.server.pipeline.targeting import TargetingSums, find_whom_to_treat
+from causalrff.server.pipeline.transport import Transport, transport
 from causalrff.server.pipeline.tune import Tuning, tune
 
 
@@ -85,7 +87,11 @@ def _estimate(session: Session) -> tuple[Results, Model]:
     further = score_further(session, fitted, scores.scoring)
     strength = measure_strength(session, fitted, scores.scoring)
     variants = score_analyses(session, fitted, scores.scoring)
-    whom = None
+    whom = carried = None
+    if session.study.target:
+        carried = session.stage(
+            "transport", Transport, lambda: transport(session, census, fitted, scores.scoring)
+        )
     if session.study.outcome.better:
         whom = session.stage(
             "targeting", TargetingSums, lambda: find_whom_to_treat(session, fitted, scores.scoring)
@@ -94,4 +100,5 @@ def _estimate(session: Session) -> tuple[Results, Model]:
     results = findings(model, manifest(session), census, tuning, peers, fitted, scores, latent)
     results = with_analyses(with_bounds(results, scores, strength), scores, variants)
     results = with_further(results, scores, further)
-    return with_targeting(results, whom) if whom else results, model
+    results = with_targeting(results, whom) if whom else results
+    return with_target(results, scores, carried) if carried else results, model

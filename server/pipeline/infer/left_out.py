@@ -19,10 +19,11 @@ def under_plan(
     plan: Study, left_out: list[LeftOut], results: Results, model: Model
 ) -> tuple[Results, Model]:
     """The `results` and `model` of a run of this `plan` that went on without those `left_out`."""
-    if not left_out:
+    if not (left_out or plan.target):
         return results, model
     stamped = results.manifest.model_copy(update={"plan_hash": plan.plan_hash})
-    results = naming_left_out(plan, left_out, results.model_copy(update={"manifest": stamped}))
+    results = results.model_copy(update={"manifest": stamped, "study": plan})
+    results = naming_left_out(plan, left_out, results)
     return results, replace(model, study=plan)
 
 

@@ -25,6 +25,8 @@ WARNINGS = (
     "short_follow_up",
     "heavy_censoring",
     "poor_overlap",
+    "target_unlike",
+    "target_unrecorded",
     "few_rows",
     "heavy_tails",
     "stray_values",

@@ -22,6 +22,9 @@ def check(
     policy: Annotated[
         Path | None, typer.Option(metavar="FILE", help="This site's policy, if not the default.")
     ] = None,
+    target: Annotated[
+        bool, typer.Option("--target", help="This is the plan's target site: read no outcome.")
+    ] = False,
 ) -> None:
     """Check that a file or a query is ready for a study, and preview what would leave."""
     from causalrff.client.site.plan_text import describe_plan
@@ -33,14 +36,24 @@ def check(
 
     source, plan = chosen_source(file, database, query, "a FILE"), read_study(study)
     rules = read_policy(policy) if policy else Policy()
+    if target and not plan.target:
+        raise InputError(f"{study} names no target. Leave out --target.")
+    site = plan.target if target else None
     if isinstance(source, Path):
-        reader = Reader.for_cohort(source, plan, mapping)
+        reader = Reader.for_cohort(source, plan, mapping, site=site)
     else:
-        reader = Reader.for_cohort(source.rows(), plan, mapping, source.name)
+        reader = Reader.for_cohort(source.rows(), plan, mapping, source.name, site)
     cohort = reader.cohort()
-    print(describe_plan(plan), summarise(reader, cohort), sep="\n\n", end="\n\n", flush=True)
+    kept = f"The study keeps {len(cohort.outcome):,} rows, and leaves out {sum(cohort.excluded):,}."
+    print(
+        describe_plan(plan),
+        kept if target else summarise(reader, cohort),
+        sep="\n\n",
+        end="\n\n",
+        flush=True,
+    )
 
-    if not plan.privacy and len(plan.sites) != 1:
+    if not (plan.privacy or target) and len(plan.without(()).sites) != 1:
         print(
             f"At most {own_figures(plan, len(cohort.outcome)):,} numbers would be this site's own: "
             "its counts, signature, average effects and diagnostics.\nAll its other sums would "

@@ -106,7 +106,9 @@ def _arm_names(results: Described) -> tuple[str, str | None]:
 
 
 def _among(results: Described) -> str:
-    return f" among {results.study.population}" * (results.study.estimand != "ate")
+    return f" among {results.study.population}" * bool(
+        results.study.estimand != "ate" or results.study.target
+    )
 
 
 def question(results: Described) -> str:
@@ -125,6 +127,8 @@ def answer(results: Results) -> str:
         return f"These data give no estimate ({found.note or 'see the warnings'})."
     patient = "randomised patient" if is_trial(results) else "patient"
     who = f"In {counted(found.rows, patient)} at" if found.rows else "At"
+    if results.target:
+        who = f"From {counted(found.rows, patient)} at" if found.rows else "From"
     where = counted(len(results.sites), "site")
     if results.left_out:
         where = f"{len(results.sites)} of the plan's {len(results.study.sites)} sites"
@@ -163,7 +167,7 @@ def _caveats(results: Results, units: Units) -> Iterator[str]:
     if worst and (lost[worst].share or 0) > MUCH_LOST:
         shares = " and ".join(f"{_share(lost[arm].share)} of {arm}" for arm in reversed(lost))
         clause = f"but {shares} patients lack the outcome"
-        if tipping := tipping_point(results, worst):
+        if not results.target and (tipping := tipping_point(results, worst)):
             clause += f", and there would be no effect if those {worst} patients {tipping}"
         yield clause
     overlap = results.overlap
@@ -218,7 +222,13 @@ def constancy(ratio: MarginalHazardRatio) -> str:
 def assumption(results: Results) -> str:
     """What the primary estimate of `results` assumes about confounding and censoring."""
     censoring = " Censored patients are taken to have fared like similar ones who stayed."
-    return _confounding(results) + censoring * bool(results.survival)
+    carried = (
+        f" Patients of {results.study.target} are taken to respond as the study's do who have the "
+        "same covariates."
+    )
+    return (
+        _confounding(results) + censoring * bool(results.survival) + carried * bool(results.target)
+    )
 
 
 def _confounding(results: Results) -> str:

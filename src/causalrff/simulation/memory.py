@@ -82,15 +82,15 @@ class MemoryFederation(DirectFederation):
     def __init__(
         self, study: Study, cohorts: Mapping[str, Cohort], policy: Policy | None = None
     ) -> None:
-        self.study = study = study.model_copy(update={"sites": tuple(sorted(cohorts))})
+        self.study = study = study.model_copy(update={"sites": tuple(sorted(cohorts))}).without(())
         policy = policy or NO_POLICY
         pool = ThreadPoolExecutor(os.cpu_count())
         all_rows = max(1, sum(len(cohort.outcome) for cohort in cohorts.values()))
         keys = [X25519PrivateKey.generate() for _ in cohorts]
         public_keys = [key.public_key().public_bytes_raw() for key in keys]
-        self._books = {site: MemoryBooks() for site in study.sites}
+        self._books = {site: MemoryBooks() for site in sorted(cohorts)}
         self._gates: dict[str, Gate] = {}
-        for place, site in enumerate(study.sites):
+        for place, site in enumerate(sorted(cohorts, key=lambda s: (s == study.target, s))):
             cohort, masks = cohorts[site], Masks(place, keys[place], public_keys)
             share = DEFAULT_CACHE_BYTES * len(cohort.outcome) // all_rows
             rows = Rows(study, cohort, site, min_cell=policy.min_cell, cache_bytes=share, pool=pool)
@@ -139,6 +139,8 @@ def run_cohorts(
     gives its diagnostics to `unblind`.
     """
     study = study.model_copy(update={"sites": tuple(sorted(cohorts))})
+    if fault := study.target_fault(study.sites):
+        raise InputError(fault)
     left_out: list[LeftOut] = []
     if study.min_sites:
         cohorts, left_out = willing_sites(study, cohorts, policy or NO_POLICY)

@@ -120,7 +120,7 @@ class _TableEach(Sources):
 
     def _reader(self, name: str, study: Study) -> Reader:
         title = f"the data frame of site {quoted(name)}"
-        return Reader.for_cohort(self._sites[name], study, self._mappings.get(name), title)
+        return Reader.for_cohort(self._sites[name], study, self._mappings.get(name), title, name)
 
     def cohorts(self, study: Study) -> dict[str, Cohort]:
         cohorts, faults = {}, []
@@ -154,11 +154,12 @@ class _OneTable(Sources):
         """A reader for each mapping, with the lines of the sites that share it."""
         self._column.check(study.sites)
         lines, sites = self._column.lines, self._column.sites
-        paths = [self._mappings.get(name) for name in self.names]
+        # A target site reads fewer columns, so it has a pass of its own.
+        ways = [(self._mappings.get(n), n if n == study.target else None) for n in self.names]
         passes = []
-        for path in dict.fromkeys(paths):
-            own = np.array([other == path for other in paths])[sites]
-            reader = Reader.for_cohort(self._source, study, path)
+        for path, site in dict.fromkeys(ways):
+            own = np.array([other == (path, site) for other in ways])[sites]
+            reader = Reader.for_cohort(self._source, study, path, site=site)
             passes.append((reader, SiteLines(lines[own], sites[own])))
         return passes
 
