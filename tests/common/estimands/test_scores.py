@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from scipy.special import expit
+from scipy.special import expit, logit
 
 from causalrff.common.estimands.moments import ScoreMoments
-from causalrff.common.estimands.scores import ESTIMANDS, Nuisances, largest_weights
+from causalrff.common.estimands.scores import ESTIMANDS, ModelErrors, Nuisances, largest_weights
 from causalrff.common.records import triangle
 
 
@@ -68,3 +68,18 @@ def test_differences_keep_the_effect_and_lose_the_means():
 
 def test_a_rare_arm_may_have_larger_weights():
     assert largest_weights(np.array([0.99, 0.01])) == pytest.approx([50, 500])
+
+
+@pytest.mark.parametrize("estimand", ["ate", "att"])
+def test_the_bias_bound_is_the_bias_that_aligned_errors_leave(estimand):
+    true, scorer, size = patients(0, 2000), ESTIMANDS[estimand], np.full(2000, 0.01)
+    treated = expit(logit(true.propensity[:, 1]) + size)
+
+    def weighted_errors(rows):
+        wrong = replace(rows, expected=rows.expected + size[:, None])
+        return np.sum((scorer.scores(wrong).value - scorer.scores(rows).value), axis=0)
+
+    moved = replace(true, propensity=np.column_stack([1 - treated, treated]))
+    left = np.abs(weighted_errors(moved) - weighted_errors(true))
+    bound = scorer.bias_bounds(true, ModelErrors(size, size, 0 * size)).sum(axis=0)
+    np.testing.assert_allclose(bound, left, rtol=0.02, atol=1e-9)
