@@ -8,6 +8,11 @@ import numpy as np
 from causalrff.common.records import Array, Record, Shapes, symmetric, triangle, triangle_size
 
 
+def bias_covariance(bounds: Array) -> Array:
+    """The mean square of the arms' biases, which may be anywhere from none to their `bounds`."""
+    return np.outer(bounds, bounds) / 3
+
+
 @dataclass(frozen=True, eq=False)
 class ScoreMoments(Record):
     """Sums of `RowScores.columns`, and of their products. Both add up over sites."""

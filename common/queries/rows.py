@@ -9,6 +9,7 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
+from causalrff.common.kernels.inputs import level_counts
 from causalrff.common.records import Array
 from causalrff.common.study.blind import blind_cohort, blind_study
 from causalrff.common.study.cohort import Cohort
@@ -120,14 +121,14 @@ class Rows:
         return np.random.default_rng([self._secret, int.from_bytes(purpose.encode()), *counters])
 
     def random_by_columns(self) -> np.random.Generator:
-        """A secret stream, fixed by each covariate's values, whoever has them.
+        """A secret stream, fixed by each covariate's levels, whoever has them.
 
         So neither an outcome nor a second plan on the same covariates gives another draw.
         """
         none, keys = np.zeros((self.count, 0)), []
-        for column in self.cohort.covariates.T:
+        for column in self.cohort.covariates.T[level_counts(self.study) > 0]:
             keys.append(int(row_hashes(Cohort(none, column, column, ()), np.float32).sum()))
-        return np.random.default_rng(keys)
+        return np.random.default_rng([0, *keys])
 
     def chunk(self, index: int) -> Chunk:
         """The chunk with this `index`."""

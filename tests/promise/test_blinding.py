@@ -85,6 +85,7 @@ def test_the_second_step_cannot_have_other_inputs(monkeypatch):
     assert "already fixed its covariates' scales" in str(refused.value.__cause__)
 
 
+@pytest.mark.slow
 def test_blinding_changes_no_result_and_few_numbers_are_a_site_s_own():
     sites = Recorded(cohorts(STUDY))
     found = sites.run(lambda seen: Blinding(diagnostics=seen, unblinded=now()))

@@ -88,6 +88,7 @@ def test_a_full_disk_leaves_the_old_results_and_names_the_folder(new, folder):
     assert contents(folder) == before and not list(folder.glob(".*"))
 
 
+@pytest.mark.slow
 def test_a_kill_at_any_step_leaves_the_old_results_or_the_new(new, folder, tmp_path):
     copies, old, before = tmp_path / "copies", causalrff.load(folder), contents(folder)
     program = [sys.executable, "-c", KILLED_AT_EVERY_STEP, RELEASED / "latent", folder, copies]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from causalrff.common.estimands.moments import ScoreMoments
+from causalrff.common.estimands.moments import ScoreMoments, bias_covariance
 from causalrff.common.estimands.scores import scored_estimands
 from causalrff.common.privacy.cells import is_small
 from causalrff.common.privacy.withholding import withhold
@@ -163,8 +163,7 @@ class Averages:
         # Confounding that is left pushes the reference's mean one way, and the others' the other.
         bias = self._unit * sums.bias[at] / np.where(weights > 0, weights, 1)
         bias[0] *= -1
-        # It may be anywhere from none to its bound, so its mean square is a third of the bound's.
-        return replace(found, covariance=found.covariance + np.outer(bias, bias) / 3)
+        return replace(found, covariance=found.covariance + bias_covariance(bias))
 
     def _crude(self, sums: AverageSums) -> ArmMeans:
         found = self.arm_means(

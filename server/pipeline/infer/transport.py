@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from causalrff.common.estimands.moments import bias_covariance
 from causalrff.common.names import listed, quoted
 from causalrff.common.privacy.cells import ALL_BUT_FEW
 from causalrff.common.queries.scoring.averages import COMPARED
@@ -86,7 +87,7 @@ def _contrast(results: Results, scores: Scores, averages: Averages, found: Trans
     arms = replace(
         arms,
         means=arms.means - origin + found.population.outcomes,
-        covariance=arms.covariance + symmetric(found.population.covariance) + np.outer(bias, bias),
+        covariance=arms.covariance + symmetric(found.population.covariance) + bias_covariance(bias),
     )
     rows = own.difference.rows
     if own.control.estimate is not None:

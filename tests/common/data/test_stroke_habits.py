@@ -109,6 +109,7 @@ def test_the_rows_are_the_clean_ones_but_for_the_rounded_pressure(exports):
         assert_same(found[country], expected[country])
 
 
+@pytest.mark.slow
 def test_the_effects_are_within_a_tenth_of_their_standard_errors(exports):
     clean, files, mappings = exports
     expected = causalrff.simulate(STUDY, clean).effects

@@ -24,6 +24,7 @@ def bias(worlds, confounding):
     return abs(np.mean(found))
 
 
+@pytest.mark.slow
 def test_with_two_families_transfer_beats_both_and_its_factors_find_the_families():
     rows, families = FAMILY_WORLDS["6 sites of 150 rows, two families"]
     worlds = [family_world(seed, rows, families) for seed in range(3)]
@@ -76,6 +77,7 @@ def test_with_every_covariate_a_confounder_latent_agrees_with_measured():
     np.testing.assert_allclose(world.predicted_effects(latent), world.predicted_effects(measured))
 
 
+@pytest.mark.slow
 def test_error_keeps_falling_as_rows_grow():
     small, large = (family_world(0, [rows] * 3, [0] * 3, inputs=20) for rows in (1000, 20_000))
     assert large.root_pehe(large.fit()) < 0.145 < small.root_pehe(small.fit()) / 2

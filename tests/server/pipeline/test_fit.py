@@ -94,7 +94,7 @@ def test_a_held_out_prediction_does_not_know_its_own_outcome():
     def first_row(change):
         cohort = replace(rows.cohort, outcome=rows.cohort.outcome + change * np.eye(300)[0])
         changed = Rows(study, cohort, rows.site)
-        found = final.at_home(changed)[OUTCOME].held_out(0)
+        found = final.at_home(changed)[OUTCOME].held_out(0)[:2]
         return np.array(found)[:, changed.chunk(0).at == 0]
 
     held_out, in_sample = np.abs(first_row(3) - first_row(0)).max(axis=(1, 2))

@@ -125,7 +125,7 @@ def test_a_newer_format_is_refused(cli, invited):
     edit_invite(invited, lambda invite: invite.update(format=2))
     assert "newer" in cli("identity", "request", "x", "--invite", "edited.invite", status=2)
     with closing(sqlite3.connect("hub/coordinator.db")) as database:
-        database.execute("PRAGMA user_version = 2")
+        database.execute("PRAGMA user_version = 99")
     assert "newer" in cli("coordinator", "status", "hub", status=2)
 
 
