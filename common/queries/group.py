@@ -9,7 +9,8 @@ from causalrff.common.kernels.terms import Terms
 from causalrff.common.models.design import Design
 from causalrff.common.privacy.masks import Members
 from causalrff.common.queries.base import Checked, Witness
-from causalrff.common.queries.cells import MOST_BATCHES, Candidates, Clearance
+from causalrff.common.queries.candidates import Candidates
+from causalrff.common.queries.cells import MOST_BATCHES, Clearance
 from causalrff.common.queries.census import Roster
 from causalrff.common.queries.kernels import TunedKernels
 from causalrff.common.queries.lending import budgets, may_lend, reserves

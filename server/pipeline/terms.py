@@ -7,7 +7,8 @@ import numpy as np
 from causalrff.common.kernels.inputs import Inputs
 from causalrff.common.kernels.terms import Shape, Term, Terms
 from causalrff.common.models.nuisance import OUTCOME, NuisanceModel
-from causalrff.common.queries.cells import Candidates, CellRequest
+from causalrff.common.queries.candidates import Candidates
+from causalrff.common.queries.cells import CellRequest
 from causalrff.common.queries.group import PeerGroup, TermPool
 from causalrff.common.queries.lending import reserves
 from causalrff.common.records import Array

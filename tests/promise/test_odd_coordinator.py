@@ -9,7 +9,8 @@ from causalrff.client.site.plan_text import describe_plan
 from causalrff.client.site.policy import Policy
 from causalrff.common.errors import SiteError
 from causalrff.common.kernels.terms import Factor, Shape, Term, Terms
-from causalrff.common.queries.cells import CELLS, Candidates, CellRequest
+from causalrff.common.queries.candidates import Candidates
+from causalrff.common.queries.cells import CELLS, CellRequest
 from causalrff.common.queries.describe import DESCRIBE, SharedInputs
 from causalrff.common.queries.fit import FIT, NewtonPath, NewtonStep
 from causalrff.common.queries.ranks import RANKS

@@ -6,7 +6,7 @@ import numpy as np
 
 from causalrff.common.estimands.scores import ESTIMANDS, primary_place
 from causalrff.common.privacy.cells import is_small, padded
-from causalrff.common.queries.cells import subgroup_classes
+from causalrff.common.queries.cell_counts import subgroup_classes
 from causalrff.common.queries.describe import Basis
 from causalrff.common.queries.scoring.averages import AverageSums, average_sums
 from causalrff.common.queries.scoring.patients import ScoredSite
