@@ -10,7 +10,7 @@ from causalrff.common.records import Array, Record, Shapes, symmetric, triangle,
 
 def bias_covariance(bounds: Array) -> Array:
     """The mean square of the arms' biases, which may be anywhere from none to their `bounds`."""
-    return np.outer(bounds, bounds) / 3
+    return np.asarray(np.outer(bounds, bounds) / 3)
 
 
 @dataclass(frozen=True, eq=False)

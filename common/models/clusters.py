@@ -6,7 +6,7 @@ from causalrff.common.records import Array
 
 
 def row_worth(inputs: Array, targets: Array, cluster: Array) -> float:
-    """What one row is worth to a slope, where an independent one is worth 1 (Moulton, 1986).
+    """What one row is worth to a slope, where an independent one is worth 1: Moulton's factor.
 
     A patient's visits may be near copies. Taken as independent, they would teach a model to
     recognise each patient, and it would then fail on any patient who is left out.

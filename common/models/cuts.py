@@ -7,8 +7,8 @@ from causalrff.common.models.design import Design
 from causalrff.common.models.search import Residuals
 from causalrff.common.records import Array
 
-# Twice the log likelihood that a move must gain. For a change point, chance passes it once in ten
-# (Siegmund, 1988).
+# Twice the log likelihood that a move must gain. For a change point, chance passes it once in ten:
+# the limit at a level α is −2·ln(1 − √(1 − α)).
 _LEAST_GAIN = 6.0
 
 

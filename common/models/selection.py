@@ -45,7 +45,7 @@ def revised_scales(
     rows: float,
     steps: int,
 ) -> Scales:
-    """Scales with more evidence, by MacKay's (1992) updates.
+    """Scales with more evidence, by MacKay's updates.
 
     Tuning saw a sample of the rows, without terms or learned directions, and each site by itself.
 

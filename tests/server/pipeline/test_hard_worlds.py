@@ -80,6 +80,6 @@ def test_lalonde_s_treated_with_survey_controls_give_the_experiment_s_effect():
 
 @needs_datasets
 def test_smokers_who_quit_gain_the_textbook_s_weight():
-    """Hernán and Robins (2020) find 3.4 to 3.5 kg in NHEFS, by several methods."""
+    """The usual answer on NHEFS is 3.4 to 3.5 kg."""
     found = Summary.of(studies("nhefs", 3))
     assert found.estimate == pytest.approx(3.45, abs=found.std_error / 2)
