@@ -76,7 +76,10 @@ def audit(trials: int) -> Verdict:
         return np.concatenate([a.ravel() for reply in replies for a in reply.arrays().values()])
 
     def exact(cohort):
-        return [release.compute(Rows(STUDY, cohort), request) for release, request in rounds]
+        return [
+            release.compute(Rows(STUDY.model_copy(update={"sites": ("a",)}), cohort, "a"), request)
+            for release, request in rounds
+        ]
 
     absent, present = flat(exact(WITHOUT)) / UNIT, flat(exact(WITH)) / UNIT
     sds = [
