@@ -50,7 +50,7 @@ class Features(Record):
     part: Array  # (features,): 0 for the baseline, or the arm whose effect it is part of
     block: Array  # (features,): a `Block`
     own_level: Array  # (): the variance of a site's own weight on the first feature
-    slope_variance: Array  # (parts,): the prior variance of one input's linear effect
+    slope_variance: Array  # (parts,): the prior variance of an input's slope, linear or smooth
     left_out: Array  # (parts,): the kernel's variance in the directions that were left out
 
     @property
@@ -139,7 +139,8 @@ def principal_features(
         part=part_of,
         block=block_of,
         own_level=np.array(parts[0].variances[0] / offset[0] ** 2),
-        slope_variance=np.array([part.variances[1] for part in parts]) / standardiser.scale**2,
+        slope_variance=np.array([part.variances[1:].sum() for part in parts])
+        / standardiser.scale**2,
         left_out=np.array(left_out),
     )
 

@@ -79,12 +79,12 @@ def revised_scales(
 
 
 def learned_variances(loss: Quadratic, usual: Array) -> Array:
-    """Each weight's prior variance, given a `loss`. The `usual` ones count as much as the data."""
+    """Each weight's prior variance, given a `loss`. It starts from the `usual` one."""
     variances = usual
     for _ in range(5):
         posterior = (loss + Quadratic.prior(variances)).posterior()
         learned = 1 - np.diag(posterior.covariance) / variances
-        variances = (posterior.mean**2 + usual) / (learned + 1)
+        variances = (posterior.mean**2 + _PRIOR_WEIGHTS * usual) / (learned + _PRIOR_WEIGHTS)
     return variances
 
 

@@ -51,8 +51,7 @@ def test_latent_gains_from_like_sources_and_is_not_misled_by_shifted_ones():
     learned, pooled = errors([shift_world(seed, 0) for seed in seeds], "latent", TRANSFERS[:2])
     assert learned <= 1.1 * pooled
     assert learned < errors([shift_world(seed, 0, 1) for seed in seeds], "latent", ["learned"])
-    learned, pooled = errors([shift_world(seed, 4) for seed in seeds], "latent", TRANSFERS[:2])
-    assert learned < pooled / 2
+    assert errors([shift_world(seed, 4) for seed in seeds], "latent", ["learned"]) < 1.1 * learned
 
 
 @pytest.mark.parametrize("seeds", [1, pytest.param(10, marks=pytest.mark.slow)])

@@ -77,7 +77,8 @@ def test_sites_borrow_from_their_like_and_not_from_others(seeded_noise):
     def error(families, transfer):
         world = family_world(1, [1000, 5000, 5000], families)
         study = private_study(world, 3, model={"transfer": transfer})
-        return world.root_pehe(run(study, world.cohorts()))
+        # One draw of the noise can move the error by a third.
+        return np.mean([world.root_pehe(run(study, world.cohorts())) for _ in range(4)])
 
     assert error([0, 0, 0], "learned") < 0.7 * error([0, 0, 0], "none")
     learned, alone, pooled = (error([0, 1, 1], each) for each in ("learned", "none", "pooled"))
