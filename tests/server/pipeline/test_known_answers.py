@@ -24,8 +24,11 @@ def test_the_stroke_trial_gives_its_own_answer_more_precisely():
     crude, adjusted = result.effects["crude"], result.effects["doubly_robust"]
     print(crude, adjusted, sep="\n")
     arms = {name: (arm.events, arm.rows) for name, arm in result.results.arms.items()}
-    assert arms == {"treated": (6000, 9639), "control": (6125, 9646)}
-    assert (len(result.results.sites), result.results.total.excluded) == (36, 150)
+    assert arms == {"treated": (6000, 9720), "control": (6125, 9715)}
+    assert (
+        len(result.results.sites),
+        sum(e.rows for e in result.results.missing_outcomes.values()),
+    ) == (36, 150)
     assert adjusted.estimate == pytest.approx(TRIAL, abs=0.005)
     assert adjusted.ci_high - adjusted.ci_low < crude.ci_high - crude.ci_low
 

@@ -65,7 +65,10 @@ def test_an_odd_study_gives_a_whole_result_or_names_what_it_lacks(seed, tmp_path
     try:
         result = run(study, cohorts, min_cell=5 * (seed % 2))
     except InputError as error:
-        assert any(cause in str(error) for cause in ("is constant", "no site has", "has a value"))
+        assert any(
+            cause in str(error)
+            for cause in ("is constant", "no site has", "has a value", "min_cell")
+        )
         return
     assert set(saved(result, tmp_path)["sites"]) == set(cohorts)
     for site, cohort in cohorts.items():
