@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest -q
 
-.PHONY: demo test test-slow test-peers test-lowest lint lock speed
+.PHONY: demo test test-slow test-long test-peers test-lowest lint lock speed
 
 demo: .venv/runtime
 	$(BIN)/causalrff demo --out out/demo
@@ -11,7 +11,10 @@ test: .venv/dev
 	$(PYTEST) -n 2
 
 test-slow: .venv/dev .venv/datasets
-	$(PYTEST) -n 2 -m slow
+	$(PYTEST) -n 2 -m "slow and not long"
+
+test-long: .venv/dev .venv/datasets
+	$(PYTEST) -n 2 -m long
 
 test-peers: .venv/peers
 	$(PYTEST) -m peers

@@ -44,7 +44,7 @@ def measure(world: str, seed: int, sampler: str = "variational") -> Figures:
 
 
 def section() -> Section:
-    seeds = reporting_seeds(10)
+    seeds = reporting_seeds(4)
     runs = on_every_core("confounding", measure, world=WORLDS, seed=seeds)
     estimates = {
         "crude": "crude",

@@ -18,7 +18,7 @@ def measure(shift: int, sources: int, transfer: str, seed: int) -> Figures:
 def _errors(shift: int, sources: int, transfer: str) -> list[float]:
     # The first two sites are never shifted, so those runs serve every Δ.
     axes = {"shift": [shift if sources > 2 else 0], "sources": [sources], "transfer": [transfer]}
-    return column(on_every_core("shift", measure, **axes, seed=reporting_seeds(10)), "pehe")
+    return column(on_every_core("shift", measure, **axes, seed=reporting_seeds(4)), "pehe")
 
 
 def section() -> Section:

@@ -39,6 +39,7 @@ def test_with_two_families_transfer_beats_both_and_its_factors_find_the_families
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", FAMILY_WORLDS)
+@pytest.mark.long
 def test_learned_transfer_is_within_a_tenth_of_the_better_of_pooling_and_going_alone(name):
     worlds = [family_world(seed, *FAMILY_WORLDS[name]) for seed in range(20)]
     learned, pooled, alone = errors(worlds, "measured")

@@ -52,6 +52,7 @@ def test_the_default_estimate_is_unbiased_and_its_intervals_cover(world):
         assert found.pehe <= 0.3 + noise(runs, "pehe")
 
 
+@pytest.mark.long
 def test_sixty_small_sites_of_two_kinds_have_far_less_error_than_under_the_release():
     runs, release = studies("sixty-sites", 5), reference("release", "sixty-sites", range(5))
     excess = [{"pehe": a["pehe"] - 0.6 * b["pehe"]} for a, b in zip(runs, release, strict=True)]
@@ -73,6 +74,7 @@ def test_ihdp(sources, target):
 
 
 @needs_datasets
+@pytest.mark.long
 def test_acic():
     found = Summary.of(studies("acic", 10))
     assert found.mean_error <= 0.05

@@ -43,6 +43,7 @@ def confounded(patients, random):
 
 @pytest.mark.slow
 @needs_data
+@pytest.mark.long
 def test_the_confounded_stroke_trial_gives_the_trials_answer():
     random = np.random.default_rng(0)
     countries = {name: confounded(rows, random) for name, rows in sorted(stroke_sites().items())}
@@ -83,6 +84,7 @@ def test_econml_on_the_pooled_rows_agrees(binary):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_repeated_studies_hold_their_levels():
     """A guard against a gross slip. `make coverage` is the measurement."""
     studies = [

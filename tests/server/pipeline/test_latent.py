@@ -181,6 +181,7 @@ def test_the_slopes_are_those_of_finite_differences(binary):
         "Confounder with a cut-off",
     ],
 )
+@pytest.mark.long
 def test_most_of_the_bias_goes(name):
     errors = []
     for world in map(LATENT_WORLDS[name], range(10, 15)):

@@ -28,6 +28,7 @@ def test_ihdp_with_three_sources(confounding, target):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_stroke_trial_s_largest_countries_over_grpc():
     result = causalrff.simulate(STUDY, stroke_sites(least_rows=200), transport="grpc")
     assert len(result.results.sites) == 17

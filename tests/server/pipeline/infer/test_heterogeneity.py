@@ -36,6 +36,7 @@ def test_real_differences_between_patients_have_a_slope_near_one():
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_with_one_effect_for_all_the_tests_keep_their_size():
     p_values = []
     for seed in range(1000, 1450, 3):
