@@ -47,14 +47,17 @@ def printable(text: str) -> str:
 
 
 def quoted(text: str) -> str:
+    """A user's `text` in quotes, made printable and cut short, for a message."""
     return f'"{printable(text[:60])}{"..." if len(text) > 60 else ""}"'
 
 
 def listed(names: Iterable[str], most: int = 8) -> str:
+    """At `most` so many of some `names`, quoted, and how many more there are."""
     names = list(names)
     rest = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(map(quoted, names[:most])) + rest
 
 
 def counted(count: int, noun: str) -> str:
+    """A `count` with its `noun`, in the plural if need be."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

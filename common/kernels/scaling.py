@@ -59,6 +59,7 @@ class Scaling(Record):
         return len(self.kept)
 
     def columns(self, study: Study) -> list[Column]:
+        """Those of the `study`'s encoded columns that are kept."""
         every = encoded_columns(study)
         return [every[index] for index in self.kept]
 

@@ -31,6 +31,7 @@ class ResampledModel(Record):
     latent: LatentWeights | None
 
     def of_site(self, site: int) -> "ResampledModel":
+        """The model without the weights of any but the `site` at this place."""
         one, latent = slice(site, site + 1), self.latent
         if latent is not None:
             latent = LatentWeights(latent.network, latent.levels[one], latent.weights[one])
@@ -53,6 +54,7 @@ class ResampledModel(Record):
             expect_shape("weights", self.latent.weights, sites, range(3, 2**12), network.size)
 
     def predict(self, study: Study, covariates: Array, site: int) -> Prediction:
+        """For patients of the `study` with these `covariates`, at the `site` in this place."""
         inputs = self.heads.scaling.inputs(study, covariates)
         head, share = self.heads.outcome, float(self.treated_share[site])
         scores = head.arm_scores(head.features(inputs), self.outcome[site], share)

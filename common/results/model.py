@@ -159,6 +159,7 @@ class Model:
 
     @classmethod
     def from_bytes(cls, data: bytes, label: str) -> Self:
+        """The model in some `data`, which an error calls by its `label`."""
         try:
             arrays = _read_arrays(data)
             text = arrays.pop("header").tobytes()
@@ -189,6 +190,7 @@ class Model:
 
     @classmethod
     def read(cls, path: Path) -> Self:
+        """The model in the file at `path`."""
         try:
             if path.stat().st_size > MAX_MODEL_BYTES:
                 raise InputError(f"{path} is too large to be a model. Give a study's model.npz.")

@@ -26,6 +26,7 @@ def _as_text(label: object) -> object:
 
 
 def check_name(name: str) -> str:
+    """Give back a `name`, or raise `ValueError` if a plan may not use it."""
     if not fold(name):
         raise ValueError("this cannot be blank.")
     if len(name) > limits.MAX_NAME_LENGTH:
