@@ -68,7 +68,7 @@ class Daemon:
             cause = lost(route, details)
         else:
             cause = await asyncio.to_thread(explain, route, code, details)
-        if code in FINAL and self._identity().expires == route.identity.expires:
+        if code in FINAL and self._identity().certificate == route.identity.certificate:
             raise (InputError if code in BARRED else RunError)(cause)
         if admitted or cause != self._logged:
             log.warning("not connected", extra={"site": self._site.name, "cause": cause})

@@ -31,7 +31,8 @@ class Identity:
                 f"{self.membership.role}. This command needs the role {role}."
             )
         keys.read_key(self.file)
-        self.expires = keys.expiry(keys.read_certificate(self.file))
+        self.certificate = keys.read_certificate(self.file)
+        self.expires = keys.expiry(self.certificate)
 
     @property
     def expiry_warning(self) -> str | None:

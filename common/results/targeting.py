@@ -13,7 +13,7 @@ class Fifth(Entry):
     effect: Estimate
 
 
-class CurvePoint(Entry):
+class TargetingPoint(Entry):
     share: float  # of the patients, from the most predicted benefit down
     benefit: Estimate  # theirs, less the average patient's
 
@@ -40,5 +40,5 @@ class Targeting(Entry):
     tied: int  # those of them that count in more than one fifth, to keep the cell rules
     fifths: list[Fifth]
     autoc: Estimate
-    curve: list[CurvePoint]
+    curve: list[TargetingPoint]
     rule: Rule

@@ -12,7 +12,7 @@ from causalrff.common.queries.targeting.splits import Split
 from causalrff.common.records import Array
 from causalrff.common.results import Absence, Results
 from causalrff.common.results.estimates import WITHHELD, Estimate
-from causalrff.common.results.targeting import NO_RULE, CurvePoint, Fifth, Leaf, Rule, Targeting
+from causalrff.common.results.targeting import NO_RULE, Fifth, Leaf, Rule, Targeting, TargetingPoint
 from causalrff.common.study.plan import Study
 from causalrff.server.pipeline.infer.contrasts import LEAST_ARM, Uncertain, quantile
 from causalrff.server.pipeline.infer.heterogeneity import LEAST_ROWS
@@ -51,7 +51,7 @@ def _targeting(study: Study, sums: TargetingSums) -> Targeting | None:
         ],
         autoc=found[-1].reported(rows),
         curve=[
-            CurvePoint(share=share, benefit=each.reported(round(share * rows)))
+            TargetingPoint(share=share, benefit=each.reported(round(share * rows)))
             for share, each in zip(SHARES.tolist(), found[FIFTHS:-1], strict=True)
         ],
         rule=_rule(study, sums, unit),

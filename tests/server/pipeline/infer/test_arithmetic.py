@@ -73,7 +73,7 @@ def slow(patients, estimand, measure, chosen=lambda patient: True):
         units[patient.unit] = units.get(patient.unit, 0) + chosen(patient) * pull / size
     variance = sum(len(u) * statistics.variance(u.values()) for u in influence.values())
     left = sum(slopes(a, b)[p.w] * bias(p, estimand) for p in patients if chosen(p)) / size
-    error = math.sqrt(variance + left**2)
+    error = math.sqrt(variance + left**2 / 3)
     seen = [p for p in patients if chosen(p) and not math.isnan(p.y)]
     fewest = min(len({(p.site, p.unit) for p in seen if p.w == arm}) for arm in (0, 1))
     margin = error * stats.t.ppf(0.975, fewest - 1)
