@@ -10,8 +10,7 @@ def score_analyses(session: Session, fitted: Fit, scoring: Scoring) -> AnalysisS
     """Those of a `session`, if its plan has any, by its `fitted` models and `scoring`."""
     if not session.study.analyses:
         return None
-    by_group = [ScoreRequest(scoring, final) for final in fitted.finals]
-    requests = {site: each for each in by_group for site in each.final.group.members}
+    requests = fitted.requests(lambda final: ScoreRequest(scoring, final))
     return session.stage(
         "analyses",
         AnalysisSums,

@@ -1,5 +1,6 @@
 """Fit every nuisance model: Newton steps on the groups' weights, while terms are grown."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,9 +16,9 @@ from causalrff.common.queries.home import FinalFit
 from causalrff.common.queries.keep import KEEP
 from causalrff.common.queries.lending import reserves
 from causalrff.common.queries.nominate import NOMINATE, NominateRequest
-from causalrff.common.records import Array, Record
+from causalrff.common.records import Array, Record, RecordT
 from causalrff.server.pipeline.newton import SharedModel
-from causalrff.server.pipeline.peers import Peers
+from causalrff.server.pipeline.peers import Peers, by_site
 from causalrff.server.pipeline.session import Session
 from causalrff.server.pipeline.terms import CandidatePools, offers, proposals
 
@@ -34,9 +35,9 @@ class Fit(Record):
     converged: Array  # ()
     competing: PosteriorModel | None = None  # like the model, for a competing event
 
-    def requests(self) -> dict[int, FinalFit]:
-        """Each site's, by its place."""
-        return {site: final for final in self.finals for site in final.group.members}
+    def requests(self, make: Callable[[FinalFit], RecordT]) -> dict[int, RecordT]:
+        """Each site's request by its place. `make` gives one for each group, from its fit."""
+        return by_site((final.group for final in self.finals), map(make, self.finals))
 
     def terms(self, index: int) -> Terms:
         """Those that the model at this `index` chose."""
@@ -56,7 +57,7 @@ def fit(session: Session, peers: Peers) -> Fit:
     fitting.settle(_STEPS_AFTER_TERMS)
     found = fitting.result()
     if not session.study.is_blind:
-        session.each(KEEP, found.requests())
+        session.each(KEEP, found.requests(lambda final: final))
     return found
 
 

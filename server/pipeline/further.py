@@ -32,8 +32,8 @@ def score_further(session: Session, fitted: Fit, scoring: Scoring) -> FurtherSco
 
 
 def _ask(session: Session, fitted: Fit, scoring: Scoring) -> FurtherScores:
-    by_group, everybody = [ScoreRequest(scoring, each) for each in fitted.finals], session.everybody
-    requests = {site: each for each in by_group for site in each.final.group.members}
+    everybody = session.everybody
+    requests = fitted.requests(lambda final: ScoreRequest(scoring, final))
     total, receipts = None, np.zeros(0, np.int64)
     if len(everybody) > 1:
         counts = session.totals(OUTCOME_CELLS, requests)[everybody]

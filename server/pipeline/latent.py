@@ -27,7 +27,8 @@ from causalrff.common.queries.latent.regress import (
 )
 from causalrff.common.queries.latent.score import LATENT_BIAS, LATENT_OWN_BIAS, BiasRequest
 from causalrff.common.records import Array, Record, symmetric, triangle_size
-from causalrff.server.pipeline.proxies import Proxies, by_site
+from causalrff.server.pipeline.peers import by_site
+from causalrff.server.pipeline.proxies import Proxies
 from causalrff.server.pipeline.score import Scores
 from causalrff.server.pipeline.session import Session
 

@@ -22,12 +22,9 @@ class Levels(Record):
 
 def estimate_levels(session: Session, fitted: Fit) -> Levels:
     """Those of the `session`'s `fitted` models."""
-    requests = [LevelRequest(final) for final in fitted.finals]
-    by_site = {site: each for each in requests for site in each.final.group.members}
-    total, intervals = (
-        session.totals(LEVELS, by_site)[session.everybody].value,
-        requests[0].intervals,
-    )
+    requests = fitted.requests(LevelRequest)
+    total = session.totals(LEVELS, requests)[session.everybody].value
+    intervals = requests[0].intervals
     exits, causes = intervals.table.exits, [EVENT, COMPETING][: 1 + bool(fitted.competing)]
     random = np.random.default_rng(0)  # so that no seed moves an interval
     draws = np.array(

@@ -1,5 +1,6 @@
 """Sort the sites into peer groups by their signatures, and let each group vote on its inputs."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,7 +16,7 @@ from causalrff.common.queries.group import PeerGroup
 from causalrff.common.queries.kernels import TunedKernels
 from causalrff.common.queries.lending import may_lend
 from causalrff.common.queries.signature import SIGNATURE, SignatureRequest
-from causalrff.common.records import Array, Record
+from causalrff.common.records import Array, Record, RecordT
 from causalrff.server.pipeline.session import Session
 from causalrff.server.pipeline.votes import clear_cells
 
@@ -33,6 +34,12 @@ class Peers(Record):
         """(sites, sites): the correlation between each pair's weights in the outcome model."""
         within = np.array([group.within[0] for group in self.groups])
         return transfer_factors(self.group_of, within, float(self.between[0]))
+
+
+def by_site(groups: Iterable[PeerGroup], requests: Iterable[RecordT]) -> dict[int, RecordT]:
+    """Each site's request by its place, given the `requests` of its `groups`."""
+    pairs = zip(groups, requests, strict=True)
+    return {site: request for group, request in pairs for site in group.members}
 
 
 def find_peers(session: Session, kernels: TunedKernels) -> Peers:

@@ -1,6 +1,5 @@
 """Under `latent`, find which covariates are proxies, and how well they measure the hidden z."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,10 +7,10 @@ import numpy as np
 from causalrff.common.models.latent.factors import MOST_DIMENSIONS
 from causalrff.common.models.latent.measurement import Measurement
 from causalrff.common.models.latent.screening import ColumnMoments, screen
-from causalrff.common.queries.group import PeerGroup
 from causalrff.common.queries.latent.proxies import PROXIES, MeasuredGroup, ProxyColumns
-from causalrff.common.records import Array, Record, RecordT, symmetric
+from causalrff.common.records import Array, Record, symmetric
 from causalrff.server.pipeline.fit import Fit
+from causalrff.server.pipeline.peers import by_site
 from causalrff.server.pipeline.session import Session
 
 
@@ -23,12 +22,6 @@ class Proxies(Record):
     def covariates(self) -> Array:
         """Those that are proxies."""
         return self.groups[0].measurement.proxies if self.groups else np.zeros(0, np.int64)
-
-
-def by_site(groups: Iterable[PeerGroup], requests: Iterable[RecordT]) -> dict[int, RecordT]:
-    """Each site's request by its place, given the `requests` of its `groups`."""
-    pairs = zip(groups, requests, strict=True)
-    return {site: request for group, request in pairs for site in group.members}
 
 
 def find_proxies(session: Session, fitted: Fit) -> Proxies:

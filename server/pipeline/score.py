@@ -76,8 +76,7 @@ def score(
         # No site has all of them, so there are no complete rows to borrow from.
         flagged, apart = 0 * flagged, 0 * apart
     scoring = Scoring(basis, flagged, apart, baselines)
-    by_group = [ScoreRequest(scoring, final) for final in fitted.finals]
-    requests = {site: each for each in by_group for site in each.final.group.members}
+    requests = fitted.requests(lambda final: ScoreRequest(scoring, final))
     totals = session.totals(SCORE, requests)[session.everybody].value
     check_covariates(study, basis.layout.inputs, totals.balance.allocation)
     reporting = {site: each for site, each in requests.items() if scoring.roles.reporting[site]}
@@ -106,8 +105,7 @@ def _omission(
     study = session.study
     if study.treatment.probability is not None or study.is_blind or not len(incomplete):
         return None, bias, flagged
-    by_group = [OmissionRequest(final, baselines) for final in fitted.finals]
-    requests = {site: each for each in by_group for site in each.final.group.members}
+    requests = fitted.requests(lambda final: OmissionRequest(final, baselines))
     sums = session.totals(OMISSION, requests)[session.everybody].value
     share = sums.lacking / max(sums.rows.sum(), 1)
     bias[incomplete] = share * sums.covariance / np.maximum(sums.complete, 1)

@@ -10,8 +10,7 @@ def measure_strength(session: Session, fitted: Fit, scoring: Scoring) -> Strengt
     """That of a `session`'s benchmarks, if it has any, by its `fitted` models and `scoring`."""
     if not session.study.benchmarks:
         return None
-    by_group = [ScoreRequest(scoring, final) for final in fitted.finals]
-    requests = {site: each for each in by_group for site in each.final.group.members}
+    requests = fitted.requests(lambda final: ScoreRequest(scoring, final))
     return session.stage(
         "strength",
         StrengthSums,

@@ -39,12 +39,10 @@ def find_whom_to_treat(session: Session, fitted: Fit, scoring: Scoring) -> Targe
     """Ask the `session`'s sites, which have these `fitted` models and this `scoring`."""
 
     def ask(query: SummedQuery[RuleRequest, ReplyT], tree: Tree, treat: Array) -> ReplyT:
-        by_group = [RuleRequest(tree, final, treat) for final in fitted.finals]
-        requests = {site: each for each in by_group for site in each.final.group.members}
+        requests = fitted.requests(lambda final: RuleRequest(tree, final, treat))
         return session.totals(query, requests)[session.everybody].value
 
-    by_group = [ScoreRequest(scoring, final) for final in fitted.finals]
-    requests = {site: each for each in by_group for site in each.final.group.members}
+    requests = fitted.requests(lambda final: ScoreRequest(scoring, final))
     ranking = session.totals(RANKING, requests)[session.everybody].value
 
     tree = root = Tree(scoring, _UNDECIDED, np.array(0))

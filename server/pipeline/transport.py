@@ -57,8 +57,7 @@ def transport(session: Session, census: Census, fitted: Fit, scoring: Scoring) -
             "patients, or under twice its min_cell. Check its data, or widen the eligibility."
         )
     tilt, weighted = _match(session, scoring, population)
-    by_group = [CorrectionRequest(tilt, common, final) for final in fitted.finals]
-    requests = {site: each for each in by_group for site in each.final.group.members}
+    requests = fitted.requests(lambda final: CorrectionRequest(tilt, common, final))
     correction = session.totals(CORRECTION, requests)[session.everybody].value
     return Transport(population, tilt, weighted, correction)
 
