@@ -30,35 +30,36 @@ def inverse_and_log_det(matrix: Array) -> tuple[Array, float]:
 
 
 def minus_log_evidence(
-    kernel: Kernel, parameters: Array, linear: Array, owner: Array, contrast: Array, targets: Array
+    kernel: Kernel, parameters: Array, linear: Array, owner: Array, contrasts: Array, targets: Array
 ) -> tuple[Array, Array]:
     """½yᵀK⁻¹y + ½log|K|, and its gradient in the parameters.
 
-    With t the inputs and s the linear columns, each times its relevance, and v the contrast,
+    With t the inputs and s the linear columns, each times its relevance, and v the contrasts,
 
-        K = a0·I + (1 + c·v)(1 + c·v′)·(a1 + a2·sᵀs′ + a3·k(t,t′))
-            + v·v′·(a4 + a5·sᵀs′ + a6·k(t,t′)).
+        K = a0·I + (1 + c·Σv)(1 + c·Σv′)·(a1 + a2·sᵀs′ + a3·k(t,t′))
+            + vᵀv′·(a4 + a5·sᵀs′ + a6·k(t,t′)).
 
     Args:
         kernel: k.
         parameters: The logs of the `VARIANCES` a, then c, and then the inputs' log relevances.
         linear: (rows, columns): the inputs, and then further linear columns.
         owner: (columns,): the input whose relevance each column has.
-        contrast: (rows,): v.
+        contrasts: (rows, other arms): v.
         targets: (rows,): y.
     """
     a, inputs = np.exp(parameters[:VARIANCES]), len(parameters) - RELEVANCES
     scaled = linear * np.exp(parameters[RELEVANCES:])[owner]
     size, affine = len(owner), np.column_stack([np.ones(len(scaled)), scaled])
+    contrast, effect = contrasts.sum(axis=1), affine * np.sqrt(np.repeat(a[4:6], [1, size]))
     coupled = 1 + parameters[COUPLING] * contrast
     explicit = np.hstack(
         [
             affine * np.sqrt(np.repeat(a[1:3], [1, size])) * coupled[:, None],
-            affine * np.sqrt(np.repeat(a[4:6], [1, size])) * contrast[:, None],
+            *(effect * each[:, None] for each in contrasts.T),
         ]
     )
     values, pullback = kernel.gram(scaled[:, :inputs])
-    arms = np.column_stack([np.sqrt(a[3]) * coupled, np.sqrt(a[6]) * contrast])
+    arms = np.column_stack([np.sqrt(a[3]) * coupled, np.sqrt(a[6]) * contrasts])
     amplitude = arms @ arms.T
     covariance = amplitude * values
     covariance += explicit @ explicit.T
@@ -69,7 +70,9 @@ def minus_log_evidence(
     # Twice the gradient in K.
     outer -= np.outer(solved, solved)
     linear_rows, arm_rows = explicit * (outer @ explicit), arms * ((outer * values) @ arms)
-    by_linear, by_arm = linear_rows.sum(axis=0).reshape(2, size + 1), arm_rows.sum(axis=0)
+    # The effects share their variances.
+    by_linear = np.add.reduceat(linear_rows.sum(axis=0).reshape(-1, size + 1), [0, 1])
+    by_arm = np.add.reduceat(arm_rows.sum(axis=0), [0, 1])
     by_coupling = (
         2 * (linear_rows[:, : size + 1].sum(axis=1) + arm_rows[:, 0]) @ (contrast / coupled)
     )

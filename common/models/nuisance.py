@@ -7,11 +7,16 @@ import numpy as np
 
 from causalrff.common.records import Array
 from causalrff.common.study.cohort import CENSORED, COMPETING, EVENT, Cohort
+from causalrff.common.study.limits import MAX_ARMS
 from causalrff.common.study.outcomes import LikelihoodName
 from causalrff.common.study.plan import Study
 
 OUTCOME, PROPENSITY, RECORDED = "outcome", "propensity", "recorded"
 COMPETING_EVENT, CENSORING = "competing", "censoring"
+# Each other arm has its own model of the odds of that arm against the reference, which learns from
+# those two arms' rows (Begg and Gray, 1984). Together they give the probability of every arm.
+PROPENSITIES = (PROPENSITY, *(f"{PROPENSITY} {arm}" for arm in range(2, MAX_ARMS)))
+PROPENSITY_ARM = {name: arm for arm, name in enumerate(PROPENSITIES, 1)}
 
 
 @dataclass(frozen=True)
@@ -37,10 +42,14 @@ def nuisance_models(study: Study, outcomes_missing: bool) -> list[NuisanceModel]
     """The models of a `study`, the outcome's first. One more is needed if `outcomes_missing`."""
     arms = len(study.arms)
 
-    def treatment(cohort: Cohort) -> Array:
-        # At a site with one arm, covariates did not decide the treatment.
-        varies = len(np.unique(cohort.treatment)) == arms
-        return cohort.treatment if varies else np.full(len(cohort.treatment), np.nan)
+    def propensity(arm: int) -> NuisanceModel:
+        def given(cohort: Cohort) -> Array:
+            # At a site that lacks an arm, covariates did not decide the treatment.
+            varies = len(np.unique(cohort.treatment)) == arms
+            among = np.isin(cohort.treatment, [0, arm]) & varies
+            return np.where(among, cohort.treatment == arm, np.nan)
+
+        return NuisanceModel(PROPENSITIES[arm - 1], given, "bernoulli", 1)
 
     def recorded(cohort: Cohort) -> Array:
         return np.asarray(~np.isnan(cohort.outcome), float)
@@ -57,7 +66,7 @@ def nuisance_models(study: Study, outcomes_missing: bool) -> list[NuisanceModel]
         competing = [hazard(COMPETING_EVENT, COMPETING)] * bool(study.outcome.competing)
         models = [hazard(OUTCOME, EVENT), *competing, hazard(CENSORING, CENSORED)]
     if study.treatment.probability is None:
-        models.append(NuisanceModel(PROPENSITY, treatment, "bernoulli", 1))
+        models += map(propensity, range(1, arms))
     if outcomes_missing:
         models.append(NuisanceModel(RECORDED, recorded, "bernoulli", arms))
     return models

@@ -10,7 +10,6 @@ from functools import cached_property
 import numpy as np
 
 from causalrff.common.kernels.terms import Shape
-from causalrff.common.models.nuisance import OUTCOME, PROPENSITY
 from causalrff.common.privacy.cells import compared_pairs
 from causalrff.common.privacy.fixed_point import WHOLE
 from causalrff.common.privacy.masks import Members
@@ -22,7 +21,7 @@ from causalrff.common.queries.cell_counts import (
     judge_cells,
     subgroup_classes,
 )
-from causalrff.common.queries.lending import budgets, models_of, reserves
+from causalrff.common.queries.lending import main_budgets, models_of, reserves
 from causalrff.common.queries.ranks import Layout
 from causalrff.common.queries.rows import Rows
 from causalrff.common.queries.votes import Votes
@@ -167,7 +166,7 @@ class CellClaim(Checked):
         own = CELLS.compute(rows, request)
         views = [own] if self.total is None else [self.total, self.total - own]
         # A site that lends on more weights than the others is alone in the sums for those.
-        shares = np.array([budgets(roster, members, model) for model in (OUTCOME, PROPENSITY)])
+        shares = main_budgets(roster, members)
         if np.any(shares[:, members.index(rows.place)] > shares.min(axis=1)):
             views.append(own)
         if self.total and self.whole_study and self.whole_study.total:

@@ -7,7 +7,7 @@ import numpy as np
 
 from causalrff.common.kernels.features import Standardiser
 from causalrff.common.models.likelihoods import Likelihood, likelihood
-from causalrff.common.models.nuisance import OUTCOME, PROPENSITY, RECORDED, NuisanceModel
+from causalrff.common.models.nuisance import OUTCOME, PROPENSITY_ARM, RECORDED, NuisanceModel
 from causalrff.common.queries.base import Checked, SummedQuery, Witness
 from causalrff.common.queries.cells import Clearance
 from causalrff.common.queries.lending import budgets, exposure_of, prepared
@@ -128,11 +128,13 @@ class Basis(Checked):
             return likelihood(model.likelihood, self.layout.timed.share(model.cause), 1.0)
         if scale and model.name == OUTCOME:
             return likelihood(model.likelihood, float(scale.mean), float(scale.sd))
-        means = {OUTCOME: self.event_rate, PROPENSITY: roster.arm_shares[-1]}
-        mean, least = (
-            means.get(model.name, roster.recorded.sum() / roster.rows.sum()),
-            0.5 / roster.rows.sum(),
+        least = 0.5 / roster.rows.sum()
+        mean = (
+            self.event_rate if model.name == OUTCOME else roster.recorded.sum() / roster.rows.sum()
         )
+        if arm := PROPENSITY_ARM.get(model.name):
+            counts = roster.arms[roster.has_every_arm].sum(axis=0)
+            mean = counts[arm] / (counts[0] + counts[arm])
         return likelihood(model.likelihood, float(np.clip(mean, least, 1 - least)), 1.0)
 
     def standardised(self, rows: Rows, model: NuisanceModel, targets: Array) -> Array:

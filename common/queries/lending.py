@@ -10,7 +10,8 @@ from causalrff.common.models.nuisance import (
     CENSORING,
     COMPETING_EVENT,
     OUTCOME,
-    PROPENSITY,
+    PROPENSITIES,
+    PROPENSITY_ARM,
     RECORDED,
     NuisanceModel,
     nuisance_models,
@@ -78,8 +79,9 @@ def models_of(rows: Rows, layout: Layout) -> list[NuisanceModel]:
 @lru_cache(maxsize=_REMEMBERED)
 def learning_rows(roster: Roster, members: Members, model: str) -> Array:
     """(members,): how many rows each of the `roster`'s `members` lends to a `model`, at least."""
-    by_model = {RECORDED: roster.rows, PROPENSITY: roster.rows * roster.has_every_arm}
-    counts = by_model.get(model, roster.recorded.sum(axis=1))
+    counts = roster.rows if model == RECORDED else roster.recorded.sum(axis=1)
+    if arm := PROPENSITY_ARM.get(model):
+        counts = roster.arms[:, [0, arm]].sum(axis=1) * roster.has_every_arm
     counts = counts * ~roster.silent(members, roster.min_cell)
     return np.asarray(counts[list(members)])
 
@@ -90,9 +92,15 @@ def budgets(roster: Roster, members: Members, model: str) -> Array:
     return weight_budgets(learning_rows(roster, members, model))
 
 
+def main_budgets(roster: Roster, members: Members) -> Array:
+    """(models, members): the `budgets` of the `roster`'s `members` for the outcome and each arm."""
+    models = OUTCOME, *PROPENSITIES[: roster.arms.shape[1] - 1]
+    return np.array([budgets(roster, members, model) for model in models])
+
+
 def is_fitted(study: Study, model: str) -> bool:
     """Whether sites say anything of this `model` in the `study`, which may be blind."""
-    return model == PROPENSITY or not study.is_blind
+    return model in PROPENSITIES or not study.is_blind
 
 
 def may_lend(roster: Roster, members: Members) -> bool:
@@ -104,7 +112,7 @@ def may_lend(roster: Roster, members: Members) -> bool:
 @lru_cache(maxsize=_REMEMBERED)
 def reserves(roster: Roster, members: Members) -> Array:
     """(members,): on how many candidate terms, in any one model, each of them may lend."""
-    least = np.minimum(*(budgets(roster, members, model) for model in (OUTCOME, PROPENSITY)))
+    least = main_budgets(roster, members).min(axis=0)
     reserve = np.minimum((least - _FEATURES_FIRST) // 2, _MOST_RESERVE)
     return np.where(reserve < _LEAST_RESERVE, 0, reserve) * may_lend(roster, members)
 

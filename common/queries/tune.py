@@ -70,18 +70,18 @@ class TuneQuery(SummedQuery[TuneRequest, Evidence]):
         return {"loss": request.parameters.shape[:1], "gradient": request.parameters.shape}
 
     def compute(self, rows: Rows, request: TuneRequest) -> Evidence:
-        basis, kernel = request.basis, KERNELS[rows.study.model.kernel]
+        basis, kernel, arms = request.basis, KERNELS[rows.study.model.kernel], len(rows.arms)
         samples = rows.latest(self.name, basis.digest, lambda: _samples(rows, basis))
         loss, gradient = np.zeros(len(samples)), np.zeros(request.parameters.shape)
         for model, (blocks, covered) in enumerate(samples):
             for block in blocks:
-                linear, contrast, targets = block[:, 2:], block[:, 1], block[:, 0]
+                linear, contrasts, targets = block[:, arms:], block[:, 1:arms], block[:, 0]
                 value, slope = minus_log_evidence(
                     kernel,
                     request.parameters[model],
                     linear,
                     basis.standardiser.owner,
-                    contrast,
+                    contrasts,
                     targets,
                 )
                 loss[model] += value
@@ -90,7 +90,7 @@ class TuneQuery(SummedQuery[TuneRequest, Evidence]):
 
 
 def _samples(rows: Rows, basis: Basis) -> list[tuple[list[Array], int]]:
-    """For each model: blocks of the target, contrast and linear columns, and its site's budget."""
+    """For each model: blocks of the target, contrasts and linear columns, and its budget."""
     layout, roster = basis.layout, basis.layout.roster
     lent = lent_targets(rows, layout, roster.everybody, basis.shared.clearance.few_events)
     found = []
@@ -102,9 +102,10 @@ def _samples(rows: Rows, basis: Basis) -> list[tuple[list[Array], int]]:
         linear = basis.standardiser(
             layout.inputs.values(layout.inputs.without_strays(chunk.covariates))
         )
-        contrast = ((chunk.treatment > 0) - (1 - roster.arm_shares[0])) * (model.parts > 1)
+        in_arm = np.equal.outer(chunk.treatment, range(len(rows.arms)))
+        contrasts = (in_arm - roster.arm_shares)[:, 1:] * (model.parts > 1)
         table = np.column_stack(
-            [basis.standardised(rows, model, targets)[chunk.at], contrast, linear]
+            [basis.standardised(rows, model, targets)[chunk.at], contrasts, linear]
         )
         count = -(-len(table) // (OUTCOME_BLOCK if model.name == OUTCOME else OTHER_BLOCK))
         covered = int(budgets(roster, roster.everybody, model.name)[rows.place])
