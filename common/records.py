@@ -48,6 +48,15 @@ class Record:
                 found[name] = part
         return found
 
+    @cached_property
+    def descendants(self) -> dict[bytes, "Record"]:
+        """Every record within this one, at any depth, by digest. Each follows its own parts."""
+        found: dict[bytes, Record] = {}
+        for part in self.parts().values():
+            found |= part.descendants
+            found[part.digest] = part
+        return found
+
     def arrays(self) -> Arrays:
         """Every array, those of nested records under dotted names."""
         flat = self.own_arrays()
@@ -203,7 +212,9 @@ def expect_shape(name: str, array: Array, *sizes: int | range) -> None:
 def expect_whole(name: str, array: Array, low: int, high: int, *sizes: int | range) -> None:
     """The `array` called `name` has these `sizes`, and integers from `low` to `high`."""
     expect_shape(name, array, *sizes)
-    within = array.dtype.kind == "i" and np.all((array >= low) & (array <= high))
+    within = array.dtype.kind == "i" and (
+        not array.size or low <= array.min() <= array.max() <= high
+    )
     expect(within, f"{name} is out of range")
 
 

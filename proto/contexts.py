@@ -32,7 +32,6 @@ class RoundMessages:
         self._query = query
         self._requests: dict[bytes, bytes] = {}
         self._contexts: dict[bytes, bytes] = {}
-        self._within: dict[bytes, dict[bytes, Record]] = {}
 
     def request(self, record: Record) -> bytes:
         """The message that asks the request `record`."""
@@ -50,16 +49,6 @@ class RoundMessages:
             _fill(message.contexts.add(digest=record.digest).record, record)
             self._contexts[record.digest] = message.SerializeToString()
         return self._contexts[record.digest]
-
-    def within(self, record: Record) -> dict[bytes, Record]:
-        """Every record within `record`, at any depth, by digest."""
-        if record.digest not in self._within:
-            found: dict[bytes, Record] = {}
-            for part in record.parts().values():
-                found |= self.within(part)
-                found[part.digest] = part
-            self._within[record.digest] = found
-        return self._within[record.digest]
 
 
 def _fill(message: wire.Record, record: Record) -> None:
@@ -85,7 +74,7 @@ class SentContexts:
         """The messages, from `source`, of whatever the site still needs, and of the `request`."""
         self._requests = now = self._requests + 1
         news = []
-        for digest, part in source.within(request).items():
+        for digest, part in request.descendants.items():
             if sent := self._held.get(digest):
                 sent.last = now
             else:

@@ -33,14 +33,19 @@ def pooling(scale: float) -> str:
 
 
 def round_trip(scale: float) -> str:
-    (found,) = figures(network.round_cost, scale)
     keys = ("round_ms", "arithmetic_ms", "echo_ms", "ratio")
     rows = [
-        [f"`{query}`", f"{found[query]['bytes']:,.0f}", *(f"{found[query][k]:.1f}" for k in keys)]
+        [
+            "ready" if found["ready"] else "computed",
+            f"`{query}`",
+            f"{found[query]['bytes']:,.0f}",
+            *(f"{found[query][key]:.1f}" for key in keys),
+        ]
+        for found in figures(network.round_cost, scale, ready=[True, False])
         for query in ("tune", "fit")
     ]
-    header = ["Query", "Bytes, both ways", "Round, ms", "Of it arithmetic, ms", "Echo, ms", "Ratio"]
-    return table(header, rows)
+    times = ["Round, ms", "Of it arithmetic, ms", "Echo, ms"]
+    return table(["Sums", "Query", "Bytes, both ways", *times, "Ratio"], rows)
 
 
 def _growth(found: list[Figures], size: str, columns: dict[str, str]) -> str:

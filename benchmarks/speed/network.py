@@ -29,23 +29,24 @@ from causalrff.client.analyst.calls import Analyst
 from causalrff.client.site.policy import NO_POLICY
 from causalrff.common.queries.fit import FIT
 from causalrff.common.queries.tune import TUNE
-from causalrff.common.records import Record
 from causalrff.common.study.plan import Study, read_study
 from causalrff.proto.arrays import to_bytes
 from causalrff.server.service.folder import CoordinatorFolder
 from causalrff.server.service.journal import Journal
-from causalrff.simulation import cluster, loopback, memory
+from causalrff.simulation import cluster, loopback, memory, processes
 from causalrff.simulation.processes import ONE_THREAD, SiteProcesses
 from causalrff.simulation.sources import Sources
 
 ROUND_TRIP_SECONDS = 0.05
+READY_SITES = [Path(__file__).with_name("ready_sites.py")]
 
 
-def round_cost(scale: float) -> Figures:
+def round_cost(scale: float, ready: bool) -> Figures:
     """The median round of real studies at two sites, and an echo of one's bytes timed right after.
 
     A round runs from the coordinator's asking to its having journalled the total, masks included.
-    One site's arithmetic, on 100 rows, is timed in memory and taken off, since the echo does none.
+    The echo does no arithmetic. So either the sites have their sums `ready` from an earlier run, or
+    one site's arithmetic, on 100 rows, is timed in memory and taken off.
     """
     study, sources = _generated([100, 100], binary=True, model={"transfer": "pooled"})
     times: defaultdict[tuple[str, str], list[float]] = defaultdict(list)
@@ -56,7 +57,9 @@ def round_cost(scale: float) -> Figures:
         times[query.name, "round"].append(time.perf_counter() - began)
         request = requests[study.sites[0]]
         # A request's parts cross the wire only when they are new.
-        out = sum(len(to_bytes(part.own_arrays())) for part in _unseen(request, seen))
+        new = [part for digest, part in request.descendants.items() if digest not in seen]
+        seen.update(request.descendants)
+        out = sum(len(to_bytes(part.own_arrays())) for part in (request, *new))
         back = 8 * math.prod(query.masked_shape(study, request))
         times[query.name, "echo"].append(exchange(out, back))
         times[query.name, "bytes"].append(out + back)
@@ -71,17 +74,24 @@ def round_cost(scale: float) -> Figures:
 
         return patch.object(query, "compute", computing)
 
-    total = Journal.total
-    with scratch() as folder, echo(folder) as exchange, loopback.federation(study, sources) as net:
-        for _ in range(math.ceil(10 * scale)):
+    total, program = Journal.total, READY_SITES if ready else processes.PROGRAM
+    with (
+        scratch() as folder,
+        echo(folder) as exchange,
+        patch.object(processes, "PROGRAM", program),
+        loopback.federation(study, sources) as net,
+    ):
+        first, _ = net.conduct(study, _quiet)
+        for _ in range(math.ceil(15 * scale)):
             seen: set[bytes] = set()
             with patch.object(Journal, "total", journalled), timed(TUNE), timed(FIT):
-                net.conduct(study, _quiet)
-                memory.run(study, sources, None, _quiet)
+                assert net.conduct(study, _quiet)[0].effects == first.effects
+                if not ready:
+                    memory.run(study, sources, None, _quiet)
 
     def figures(name: str) -> Figures:
         ms = {
-            f"{key}_ms": 1000 * statistics.median(times[name, key])
+            f"{key}_ms": 1000 * statistics.median(times[name, key] or [0])
             for key in ("round", "arithmetic", "echo")
         }
         return ms | {
@@ -132,14 +142,6 @@ def distance(scale: float, confounding: str) -> Figures:
         "sent_bytes_a_site": relay.bytes_up // sites,
         "received_bytes_a_site": relay.bytes_down // sites,
     }
-
-
-def _unseen(record: Record, seen: set[bytes]) -> Iterator[Record]:
-    yield record
-    for part in record.parts().values():
-        if part.digest not in seen:
-            seen.add(part.digest)
-            yield from _unseen(part, seen)
 
 
 def _generated(rows: Sequence[int], binary: bool = False, **keys: Any) -> tuple[Study, Sources]:

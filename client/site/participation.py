@@ -87,9 +87,10 @@ class Participation:
         """
 
         def reply() -> wire.FromSite:
+            opened = self._open()
             if request.query != FEASIBILITY.name:  # which is in no total
-                self._hold_to_sites(request.absent)
-            gate, _, keys = self._open()
+                self._hold_to_sites(request.absent, opened.books)
+            gate, _, keys = opened if self._opened else self._open()
             keys.accept(relayed)
             asked = contexts.build(gate.query(request.query).request, request.record)
             message = wire.FromSite(run=self._run, reply=wire.Reply(ticket=request.ticket))
@@ -98,9 +99,9 @@ class Participation:
 
         return self._or_code(reply)
 
-    def _hold_to_sites(self, places: Sequence[int]) -> None:
+    def _hold_to_sites(self, places: Sequence[int], books: RunBooks) -> None:
         """A total with a site, less one without it, is its own. So a plan has one set of sites."""
-        books, study = self._open().books, self._study
+        study = self._study
         assert study
         absent = (
             tuple(site for at, site in enumerate(study.sites) if at in places) if places else ()

@@ -23,9 +23,11 @@ class Encoding:
         """
         if not self.fraction_bits:
             return values.astype(np.int64).view(np.uint64)[None].copy()
-        rest = np.rint(np.ldexp(np.abs(values, dtype=np.float64), self.fraction_bits))
-        limit = np.ldexp(1 / members, _WORD_BITS * self.words - 1)
-        expect(np.all(rest < limit), "a sum is too large to be added up, or is not a number")
+        scaled = np.rint(np.multiply(values, 2.0**self.fraction_bits, dtype=np.float64))
+        rest, limit = np.abs(scaled), 2.0 ** (_WORD_BITS * self.words - 1) / members
+        expect((rest < limit).all(), "a sum is too large to be added up, or is not a number")
+        if self.words == 1:
+            return scaled.astype(np.int64).view(np.uint64)[None]
         encoded = np.empty((self.words, len(values)), np.uint64)
         for word in range(self.words - 1, 0, -1):
             encoded[word] = digit = np.floor(np.ldexp(rest, -_WORD_BITS * word))
@@ -38,6 +40,8 @@ class Encoding:
         signed = encoded[-1].view(np.int64)
         if not self.fraction_bits:
             return np.asarray(signed)
+        if self.words == 1:
+            return np.asarray(signed * 2.0**-self.fraction_bits)
         sizes = np.where(signed < 0, negate(encoded), encoded)
         values = sum(
             np.ldexp(digits.astype(np.float64), _WORD_BITS * word - self.fraction_bits)
@@ -64,6 +68,14 @@ def add_to(total: Array, term: Array) -> None:
         overflowed = total[word] < term[word]
         total[word] += carry
         carry = overflowed | (carry & (total[word] == 0))
+
+
+def take_from(total: Array, term: Array) -> None:
+    """Undo `add_to` for this `total` and `term`."""
+    if len(total) == 1:
+        total -= term
+    else:
+        add_to(total, negate(term))
 
 
 def negate(encoded: Array) -> Array:

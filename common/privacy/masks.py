@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF, HKDFExpand
 
-from causalrff.common.privacy.fixed_point import add_to, negate
+from causalrff.common.privacy.fixed_point import add_to, take_from
 from causalrff.common.records import Array
 
 Members = tuple[int, ...]
@@ -33,13 +33,12 @@ class Masks:
 
     def hide(self, encoded: Array, label: bytes, members: Members) -> Array:
         """`encoded` words plus masks that cancel only if all `members` use the same `label`."""
-        masked, subtracted = encoded.copy(), np.zeros_like(encoded)
+        masked = encoded.copy()
         info = hashlib.sha256(label + np.array(members, "<i8").tobytes()).digest()
         for other in neighbours(self._place, members):
             key = HKDFExpand(SHA256(), 32, info).derive(self._secret(other))
             mask = _stream(key, encoded.size).reshape(encoded.shape)
-            add_to(masked if self._place < other else subtracted, mask)
-        add_to(masked, negate(subtracted))
+            (add_to if self._place < other else take_from)(masked, mask)
         return masked
 
     def _secret(self, other: int) -> bytes:

@@ -76,11 +76,11 @@ class SummedQuery(Query[RequestT, ReplyT]):
 
     def unflatten(self, study: Study, request: RequestT, numbers: Array) -> ReplyT:
         """The reply to `request`, under the `study`, that has these flat `numbers`."""
-        shapes = dict(sorted(self.reply_shapes(study, request).items()))
-        pieces = np.split(numbers, np.cumsum([math.prod(shape) for shape in shapes.values()]))
-        return self.reply.from_arrays(
-            {name: piece.reshape(shapes[name]) for name, piece in zip(shapes, pieces, strict=False)}
-        )
+        arrays, end = {}, 0
+        for name, shape in sorted(self.reply_shapes(study, request).items()):
+            start, end = end, end + math.prod(shape)
+            arrays[name] = numbers[start:end].reshape(shape)
+        return self.reply.from_arrays(arrays)
 
 
 AnyQuery = Query[Any, Any]

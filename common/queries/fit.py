@@ -51,16 +51,15 @@ class FitState(Checked):
         """Raise `MalformedError` unless `terms` are distinct candidates of the model at `index`."""
         models = self.pool.candidates.model
         expect_whole("terms", terms, 0, len(models) - 1, range(len(models) + 1))
-        expect(
-            np.all(np.diff(terms) > 0) and np.all(models[terms] == index), "a term is out of range"
-        )
+        ordered = not len(terms) or (np.all(np.diff(terms) > 0) and np.all(models[terms] == index))
+        expect(ordered, "a term is out of range")
 
     def check(self, site: Witness) -> None:
         group, study = self.pool.group, site.rows.study
         expect(len(self.paths) == len(group.within), "there is not one path for each model")
         for index, path in enumerate(self.paths):
             expect(len(path.steps) <= (MOST_STEPS if group.clearance else 0), "too many steps")
-            shared = group.shared_features(study, index).max()
+            shared = group.most_shared(study, index)
             for step in path.steps:
                 self.check_terms(index, step.terms)
                 expect_shape("mean", step.mean, shared + len(step.terms))
@@ -84,7 +83,7 @@ class FitRequest(Checked):
 
     def sizes(self, study: Study, index: int) -> tuple[int, int]:
         """For the `study`'s model at this `index`: how many weights are known, and wanted."""
-        shared = int(self.state.pool.group.shared_features(study, index).max())
+        shared = self.state.pool.group.most_shared(study, index)
         size = (shared + len(self.terms_of(index))) * (self.wanted[index] != Wanted.NOTHING)
         return shared if self.wanted[index] == Wanted.TERMS else 0, int(size)
 

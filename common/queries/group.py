@@ -51,6 +51,16 @@ class PeerGroup(Checked):
         left = budgets(self.roster, self.members, name) - reserves(self.roster, self.members)
         return np.asarray(np.minimum(left, size))
 
+    def most_shared(self, study: Study, index: int) -> int:
+        """The largest of the `shared_features` in the `study`'s model at this `index`."""
+        if index not in self._most_shared:  # every reply's shape follows from it
+            self._most_shared[index] = int(self.shared_features(study, index).max())
+        return self._most_shared[index]
+
+    @cached_property
+    def _most_shared(self) -> dict[int, int]:
+        return {}
+
     def check(self, site: Witness) -> None:
         rows, shared = site.rows, self.kernels.basis.shared.clearance
         sites = len(rows.study.sites)

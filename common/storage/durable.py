@@ -72,10 +72,11 @@ class Database:
 
     Each of `migrations` takes it from one format to the next, and is applied when it is opened.
     A commit is on the disk when it returns, and any failure of the storage is an `OSError`.
+    If it is not `synced`, a power cut may undo the latest commits, though it damages nothing.
     Statements keep to SQLite 3.26, which is what RHEL 8 has.
     """
 
-    def __init__(self, path: Path, schema: str, *migrations: str) -> None:
+    def __init__(self, path: Path, schema: str, *migrations: str, synced: bool = True) -> None:
         self.path = path
         self._lock = threading.RLock()
         if not path.exists():
@@ -89,7 +90,7 @@ class Database:
         if (found := self._format()) > len(steps):
             raise InputError(f"{path} is from a newer version of CausalRFF. Upgrade to use it.")
         self.rows("PRAGMA journal_mode = WAL")
-        self.rows("PRAGMA synchronous = FULL")
+        self.rows(f"PRAGMA synchronous = {'FULL' if synced else 'NORMAL'}")
         if found < len(steps):
             with self.transaction():
                 # Asked again, since another process may have been quicker.

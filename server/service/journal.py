@@ -27,13 +27,14 @@ class Journal(Federation):
     """A `federation` whose rounds are stored at `path`. It never sees a masked reply.
 
     It holds each finished stage's result, and the rounds of the stage under way. An entry that is
-    not as it was written raises `DamagedError`.
+    not as it was written raises `DamagedError`. An entry outlives a kill, but a power cut may take
+    the last few. Those rounds are then asked again, and sites answer from their audit logs.
     """
 
     def __init__(self, path: Path, federation: Federation) -> None:
         self.study = federation.study
         self._federation = federation
-        self._database = Database(path, _SCHEMA)
+        self._database = Database(path, _SCHEMA, synced=False)
         self._stage = ""
 
     def close(self) -> None:

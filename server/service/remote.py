@@ -99,7 +99,7 @@ class RemoteFederation(DirectFederation):
         for request in requests.values():
             if request.digest not in asked:
                 # Here, to keep the work off the loop.
-                messages.request(request), messages.within(request)
+                messages.request(request), request.descendants
                 asked[request.digest] = self._asked(query, request)
         reply = Masked if isinstance(query, SummedQuery) else query.reply
         open_ = {site: asked[request.digest] for site, request in requests.items()}

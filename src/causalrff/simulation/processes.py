@@ -14,6 +14,7 @@ from pathlib import Path
 MOST_LONE_SITES = 32  # past this many, sites share processes
 SHARED_PROCESSES = 4
 
+PROGRAM = "-m", "causalrff.simulation.site_process"
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
 
@@ -23,7 +24,7 @@ class SiteProcesses:
     def __init__(self) -> None:
         self._shares: list[Sequence[str]] = []
         self._starter = subprocess.Popen(
-            [sys.executable, "-P", "-m", "causalrff.simulation.site_process"],
+            [sys.executable, "-P", *PROGRAM],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=os.environ | ONE_THREAD,

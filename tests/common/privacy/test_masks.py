@@ -3,7 +3,7 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
 from causalrff.common.errors import MalformedError
-from causalrff.common.privacy.fixed_point import STANDARD, WHOLE, WIDE, add_to
+from causalrff.common.privacy.fixed_point import STANDARD, WHOLE, WIDE, Encoding, add_to
 from causalrff.common.privacy.masks import Masks, neighbours
 
 
@@ -22,6 +22,15 @@ def masked_total(values, encoding, labels):
 def test_masks_cancel_exactly(sites, encoding, size):
     values = np.random.default_rng(0).integers(-1000, 1000, (sites, 50)) * size
     np.testing.assert_array_equal(masked_total(values, encoding, [b"a"] * sites), values.sum(0))
+
+
+def test_one_word_rounds_as_several_do():
+    values = np.random.default_rng(0).normal(size=200) * np.logspace(-9, 10, 200)
+    values = np.append(values, np.arange(-4, 5) * 2.0**-27)  # ties
+    wider = Encoding(2, STANDARD.fraction_bits)
+    one, two = STANDARD.encode(values, 2), wider.encode(values, 2)
+    np.testing.assert_array_equal(one[0], two[0])
+    np.testing.assert_array_equal(STANDARD.decode(one), wider.decode(two))
 
 
 def test_sites_that_were_asked_different_things_give_noise():
