@@ -12,8 +12,9 @@ from tenacity import Retrying, retry_if_exception_type
 from causalrff.client.transport.diagnosis import explain
 from causalrff.client.transport.dialling import Route, backoff
 from causalrff.client.transport.identity import Identity
+from causalrff.common.activity import activity
 from causalrff.common.errors import InputError, MalformedError, RunError
-from causalrff.common.names import printable
+from causalrff.common.names import listed, printable
 from causalrff.common.results import Results
 from causalrff.common.results.blinding import Diagnostics
 from causalrff.common.results.estimates import Entry
@@ -188,7 +189,7 @@ class StageReporter:
         self._rounds: dict[str, int] = {}
 
     def show(self, status: wire.RunStatus) -> None:
-        """Report whatever is new in `status`."""
+        """Report whatever is new in `status`, and whom it awaits."""
         so_far = 0
         for stage in status.stages:
             name = printable(stage.name)
@@ -199,3 +200,5 @@ class StageReporter:
                 self._rounds[name] = stage.rounds
                 self._progress(name, stage.rounds)
             so_far = stage.rounds
+        awaited = listed((each.site for each in status.awaited), most=3)
+        activity.debug(f"waiting for {awaited}" if awaited else "")

@@ -109,4 +109,4 @@ def sliced_table(
             named = dict(zip(map(str, positions), cells, strict=True))
             yield pl.DataFrame({LINE: lines, EMPTY: empty, **named})
 
-    return Table(name, tuple(header), batches)
+    return Table(name, tuple(header), batches, height=rows)

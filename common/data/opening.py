@@ -4,6 +4,7 @@ from collections.abc import Collection
 from os import PathLike
 from pathlib import Path
 
+from causalrff.common.activity import activity
 from causalrff.common.data import Source, require_extra
 from causalrff.common.data.delimited import open_delimited
 from causalrff.common.data.frames import open_frame, open_parquet
@@ -37,6 +38,7 @@ def open_table(
     path, mapping = path_of(source), mapping or SiteMapping()
     if path is None:
         return open_frame(source, frame_name)
+    activity.debug("opening %s", path)
     # Its first bytes say what a file is more reliably than its name.
     start = _first_bytes(path)
     if start.startswith(b"PAR1\x15"):

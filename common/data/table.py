@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
+from causalrff.common.activity import activity
 from causalrff.common.data.faults import Fault
 from causalrff.common.data.labels import plain_code
 from causalrff.common.data.numbers import cells_as_text, stored_text
@@ -43,6 +44,7 @@ class Table:
     date_orders: Mapping[str, str] = field(default_factory=dict)
     # By a column's name, what the source itself says that its codes stand for.
     value_labels: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    height: int | None = None  # its rows, if they are known before they are read
 
     def __post_init__(self) -> None:
         if not self.header:
@@ -75,6 +77,8 @@ class Table:
             if (rows := rows + batch.height) > limits.MAX_FILE_ROWS:
                 limit = f"{limits.MAX_FILE_ROWS:,} rows"
                 raise self.error(f"is past the limit of {limit}. Export only the study's patients.")
+            whole = f" of {self.height:,}" if self.height else ""
+            activity.debug("reading %s: %s rows", self.name, f"{rows:,}{whole}")
             if batch.height:
                 yield pl.DataFrame(map(plain, batch))
         if not rows:

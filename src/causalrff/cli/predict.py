@@ -6,6 +6,9 @@ from typing import Annotated
 
 import typer
 
+from causalrff.cli.progress import show_progress
+from causalrff.common.activity import activity
+
 
 def predict(
     model: Annotated[Path, typer.Argument(metavar="MODEL", help="A result's model.npz.")],
@@ -38,11 +41,13 @@ def predict(
     names = ["effect", "effect_low", "effect_high", "outcome_control", "outcome_treated", "outside"]
     fitted = Model.read(model).at(at)
     fitted.place(site)  # before a large file is read
-    reader = Reader.for_covariates(file, fitted.study, mapping)
-    check_output(out, reader.table, names, inputs=[file, model, *filter(None, [mapping])])
-    covariates = reader.covariates()
-    prediction = fitted.predict(covariates, site)
-    write_beside(reader.table, {name: getattr(prediction, name) for name in names}, out)
+    with show_progress():
+        reader = Reader.for_covariates(file, fitted.study, mapping)
+        check_output(out, reader.table, names, inputs=[file, model, *filter(None, [mapping])])
+        covariates = reader.covariates()
+        activity.debug("predicting for %s", counted(len(covariates), "patient"))
+        prediction = fitted.predict(covariates, site)
+        write_beside(reader.table, {name: getattr(prediction, name) for name in names}, out)
 
     notes = prediction_notes(reader, covariates, fitted.unseen.ignored, fitted.unseen.levels)
     if outside := int(prediction.outside.sum()):

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
+from causalrff.cli.progress import step_words
 from causalrff.common.names import counted, listed, printable, quoted
 from causalrff.common.storage.logs import moment
 from causalrff.proto.v1 import causalrff_pb2 as wire
@@ -23,8 +24,10 @@ def describe_run(status: wire.RunStatus) -> str:
         f"  Submitted:  {moment(status.submitted)}",
     ]
     if status.stages:
-        last = status.stages[-1]
-        lines.append(f"  Stage:      {last.name}, after {counted(last.rounds, 'round')} in all")
+        last, step = status.stages[-1], step_words(each.name for each in status.stages)
+        place = f" ({step})" * (status.state in (wire.WAITING, wire.RUNNING))
+        rounds = counted(last.rounds, "round")
+        lines.append(f"  Stage:      {last.name}{place}, after {rounds} in all")
     if status.state == wire.BLINDED:
         lines.append("  Next:       `study results` has its diagnostics; then `study unblind`")
     if status.problem:

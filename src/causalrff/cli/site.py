@@ -95,12 +95,14 @@ def pending(folder: Folder) -> None:
 @app.command()
 def approve(folder: Folder, study: Plan) -> None:
     """Approve one plan, on the data and mapping as they are now."""
+    from causalrff.cli.progress import show_progress
     from causalrff.client.site import steward
     from causalrff.client.site.budget_text import cost_of
 
     site = _open(folder)
     plan = _find_plan(site, study)
-    cohort = steward.approve(site, plan)
+    with show_progress():
+        cohort = steward.approve(site, plan)
     print(f"Approved {quoted(plan.name)} (plan {plan.plan_hash[:12]}) on {site.source_name}.")
     print(
         f"It uses {counted(len(cohort.outcome), 'row')}, and leaves out {sum(cohort.excluded):,}."

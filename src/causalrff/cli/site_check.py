@@ -6,6 +6,8 @@ from typing import Annotated
 import typer
 
 from causalrff.cli.data_source import DatabaseOption, QueryOption, chosen_source
+from causalrff.cli.progress import show_progress
+from causalrff.common.activity import activity
 from causalrff.common.errors import InputError
 
 
@@ -39,11 +41,13 @@ def check(
     if target and not plan.target:
         raise InputError(f"{study} names no target. Leave out --target.")
     site = plan.target if target else None
-    if isinstance(source, Path):
-        reader = Reader.for_cohort(source, plan, mapping, site=site)
-    else:
-        reader = Reader.for_cohort(source.rows(), plan, mapping, source.name, site)
-    cohort = reader.cohort()
+    with show_progress():
+        if isinstance(source, Path):
+            reader = Reader.for_cohort(source, plan, mapping, site=site)
+        else:
+            activity.debug("waiting for %s", source.name)
+            reader = Reader.for_cohort(source.rows(), plan, mapping, source.name, site)
+        cohort = reader.cohort()
     kept = f"The study keeps {len(cohort.outcome):,} rows, and leaves out {sum(cohort.excluded):,}."
     print(
         describe_plan(plan),

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from causalrff.cli.progress import show_progress
 from causalrff.common.errors import InputError
 
 if TYPE_CHECKING:
@@ -37,7 +38,8 @@ def chosen_sources(
     if site and data is None and site_column is None:
         return Sources.of_sites(_pairs("--site", site), mappings)
     if not site and data is not None and site_column is not None:
-        return Sources.of_column(data, site_column, mappings)
+        with show_progress():
+            return Sources.of_column(data, site_column, mappings)
     raise InputError("give either --site NAME=FILE for each site, or --data and --site-column.")
 
 

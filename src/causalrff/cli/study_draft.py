@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from causalrff.cli.progress import show_progress
 from causalrff.common.errors import InputError, writing
 from causalrff.common.names import printable
 
@@ -32,7 +33,8 @@ def draft(
     if out and out.exists():
         raise InputError(f"{out} exists, and would be lost. Remove it, or choose another name.")
     # TOML is UTF-8, whatever the terminal that it is redirected from.
-    text = draft_study(data, treatment, outcome, time or ()).encode()
+    with show_progress():
+        text = draft_study(data, treatment, outcome, time or ()).encode()
     if out is None:
         sys.stdout.buffer.write(text)
         return

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from causalrff.cli.progress import show_progress
 from causalrff.cli.source_options import (
     DataOption,
     MappingOption,
@@ -42,7 +43,9 @@ def feasibility(
         )
     if identity is None:
         sources = chosen_sources(site, data, site_column, mapping)
-        show_feasibility(run_feasibility(study, sources, policy).counts, out)
+        with show_progress():
+            counts = run_feasibility(study, sources, policy).counts
+        show_feasibility(counts, out)
         return
     (plan, order), analyst = read_with_order(study), open_analyst(identity)
     try:

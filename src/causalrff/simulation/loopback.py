@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from causalrff.client.analyst.calls import Analyst, StageReporter, raise_unless_finished
 from causalrff.client.site.policy import NO_POLICY, Policy
+from causalrff.common.activity import activity
 from causalrff.common.errors import RunError, SiteError
 from causalrff.common.queries.rows import DEFAULT_CACHE_BYTES
 from causalrff.common.records import Record
@@ -144,7 +145,8 @@ def federation(
 
         # A site's name comes from the user's data, so it is no fit name for a folder.
         folders = {name: root / f"site-{index}" for index, name in enumerate(files)}
-        for name, mib in _cache_shares(files).items():
+        for turn, (name, mib) in enumerate(_cache_shares(files).items(), 1):
+            activity.debug("enrolling site %d of %d", turn, len(files))
             cluster.set_up_site(folders[name], *files[name], policy or NO_POLICY, mib)
             cluster.enrol(coordinator, authority, folders[name], name, "site")
         processes.begin(folders)

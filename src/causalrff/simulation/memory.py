@@ -12,6 +12,7 @@ from threadpoolctl import threadpool_limits
 from causalrff.client.site.filters import Refusal
 from causalrff.client.site.gate import Gate
 from causalrff.client.site.policy import NO_POLICY, Policy, refusal
+from causalrff.common.activity import activity
 from causalrff.common.errors import InputError, SiteError
 from causalrff.common.names import quoted
 from causalrff.common.privacy.fixed_point import WHOLE
@@ -101,11 +102,13 @@ class MemoryFederation(DirectFederation):
 
     def ask(self, query: AnyQuery, requests: Mapping[str, Record]) -> dict[str, Record]:
         replies = {}
-        for site, request in requests.items():
+        for turn, (site, request) in enumerate(requests.items(), 1):
+            activity.debug("computing at %s, site %d of %d", quoted(site), turn, len(requests))
             try:
                 replies[site] = self._gates[site].answer(query.name, request)
             except Refusal as refused:
                 raise SiteError(site, meaning(refused.code)) from refused
+        activity.debug("")
         return replies
 
     def own_weights(self) -> dict[str, Record]:

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from benchmarks.latent_worlds import LATENT_WORLDS, hidden_world, recorded_as
+from benchmarks.latent_worlds import LATENT_WORLDS, hidden_world, recorded_as, with_noise_levels
 from benchmarks.worlds import continuous, family_world, proxy_world
 from causalrff.common.errors import InputError, SiteError
 from causalrff.common.models.latent.bias import Separation
@@ -113,6 +113,18 @@ def test_unrelated_covariates_are_adjusted_for_directly_and_named():
     results = heard(family_world(0, [300, 300], [0, 0])).results
     assert results.primary == "doubly_robust"
     assert "no_proxies" in [each.code for each in results.warnings]
+
+
+@pytest.mark.slow
+def test_categories_of_pure_noise_move_neither_the_dimension_nor_the_estimate():
+    world = hidden_world(20, factors=2)
+    clean, noisy = (each.fit("latent").results for each in (world, with_noise_levels(20, world)))
+    assert clean.latent.dimension == noisy.latent.dimension == 2
+    assert clean.latent.proxies == noisy.latent.proxies
+    before, after = clean.effects["causalrff"], noisy.effects["causalrff"]
+    assert abs(after.estimate - before.estimate) < before.std_error < 0.1
+    assert abs(after.estimate - 1) < 2.5 * after.std_error
+    assert max(clean.rounds, noisy.rounds) <= 120
 
 
 def test_the_seed_decides_nothing():

@@ -1,4 +1,5 @@
 import json
+import re
 import threading
 import urllib.request
 
@@ -6,7 +7,9 @@ import grpc
 import numpy as np
 import polars as pl
 import pytest
+from rich.console import Console
 
+from causalrff.cli import progress
 from causalrff.client.site.consent import ConsentRecord
 from causalrff.common.errors import InputError, RunError
 from causalrff.common.queries.rows import CHUNK_ROWS, Rows
@@ -79,6 +82,23 @@ def test_a_held_study_blocks_no_other_at_the_same_sites(network, hold):
     ]
     hold.release()
     network.assert_finishes(held)
+
+
+def test_watch_and_status_name_the_stage_and_the_site_that_is_computing(
+    network, hold, cli, monkeypatch
+):
+    monkeypatch.setattr(progress, "PATIENCE_SECONDS", 0.02)
+    run, identity = network.begin(), ("--identity", network.root / "ana")
+    hold.wait()
+    assert "tune (step 4 of 9)" in cli("study", "status", run, *identity)
+
+    def print_and_release(console, line="", **_):
+        if re.fullmatch(r'tune \(step 4 of 9, .*\): waiting for "a"', str(line)):
+            hold.release()
+
+    monkeypatch.setattr(Console, "print", print_and_release)
+    assert "Finished" in cli("study", "watch", run, *identity)
+    assert hold.released.is_set()
 
 
 def test_a_site_sets_its_own_memory_and_threads_and_neither_changes_the_result(
