@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import ndtri
+from scipy.special import ndtr, ndtri
 
 from benchmarks.store import Figures
+from benchmarks.survival_worlds import SurvivalWorld
 from benchmarks.worlds import Sample, World, continuous
 from causalrff.common.models.likelihoods import sigmoid
 from causalrff.common.records import Array
@@ -81,6 +82,52 @@ def in_a_target(spread: float, bend: float, seed: int) -> Figures:
     world.sites[-1].treatment[:] = world.sites[-1].outcome[:] = 0
     found = world.fit(target=world.names[-1]).effects["doubly_robust"]
     return beside(found, target.population().effect.mean())
+
+
+def single_arms(
+    seed: int, treated: Sequence[int], controls: Sequence[int], clinic: Clinic, binary: bool = False
+) -> tuple[World, dict[str, float]]:
+    """Sites with so many `treated` or `controls` of a `clinic`, by the `seed`, and the true effects.
+
+    With `binary`, the event is an outcome above 1.
+    """
+    random, everybody = np.random.default_rng(seed), clinic.population()
+    sites = []
+    for arm, rows in [*((1, n) for n in treated), *((0, n) for n in controls)]:
+        drawn = clinic.patients(random, 4 * rows + 100)
+        sites.append(drawn[np.flatnonzero(drawn.treatment == arm)[:rows]])
+    effect, chance = everybody.effect, clinic.propensity(everybody.covariates)
+    kind, plan = "binary" if binary else "continuous", {"external_controls": True}
+    world = World(sites, everybody[:500], continuous(_COVARIATES), kind, plan=plan)
+    if binary:
+        effect = ndtr(everybody.treated - 1) - ndtr(everybody.control - 1)
+        for site in sites:
+            site.outcome[:] = site.outcome > 1
+    att, atc = (float(np.average(effect, weights=each)) for each in (chance, 1 - chance))
+    return world, {"att": att, "ate": np.average([att, atc], weights=[sum(treated), sum(controls)])}
+
+
+def against_external_controls(
+    estimand: str, treated: Sequence[int], controls: Sequence[int], binary: bool, seed: int
+) -> Figures:
+    """The `estimand` by the `seed`, with so many `treated` and `controls`, `binary` or not."""
+    world, truth = single_arms(seed, treated, controls, Clinic(selection=0.8, bend=0.3), binary)
+    results = world.fit(estimand=estimand).results
+    found = beside(results.effects["doubly_robust"], truth[estimand])
+    return found | {"disagree": results.external_controls.disagree}
+
+
+def survival_against_external_controls(seed: int) -> Figures:
+    """Each arm of one draw of 900 patients, by the `seed`, as a site of its own."""
+    world = SurvivalWorld()
+    (drawn,) = world.draw(seed, [900]).values()
+    fields = "covariates", "treatment", "outcome", "time"
+    cohorts = {
+        site: replace(drawn, **{f: getattr(drawn, f)[drawn.treatment == arm] for f in fields})
+        for arm, site in enumerate(("registry", "trial"))
+    }
+    found = world.fit(cohorts, external_controls=True).effects["doubly_robust"]
+    return beside(found, world.risk_difference)
 
 
 def at_a_new_site(sites: int, spread: float, seed: int) -> Figures:

@@ -1,5 +1,6 @@
 """Whether independent estimates differ, and their mean if they do."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +15,13 @@ def cochran(values: Array, variances: Array) -> tuple[float, float, float]:
     q = float(np.sum((values - np.average(values, weights=1 / variances)) ** 2 / variances))
     freedom = len(values) - 1
     return q, float(chdtrc(freedom, q)), 1 - freedom / max(q, freedom)
+
+
+def excess_variance(sets: Sequence[Array]) -> float:
+    """DerSimonian and Laird's τ², pooled over (2, estimates) `sets` of values and variances."""
+    excess = sum(cochran(*each)[0] - (each.shape[1] - 1) for each in sets)
+    weights = [1 / variances for _, variances in sets]
+    return max(float(excess / sum(each.sum() - each @ each / each.sum() for each in weights)), 0)
 
 
 @dataclass(frozen=True)

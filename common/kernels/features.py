@@ -1,6 +1,6 @@
 """From a tuned kernel to a model's features: nearly independent columns, the weightiest first."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 
 import numpy as np
@@ -12,6 +12,7 @@ from causalrff.common.records import Array, Record
 _LEAST_INFORMATION = 0.003
 # A site's level is standardised, so a variance of 1 leaves the shared level free.
 _LEAST_LEVEL_VARIANCE = 1.0
+_BY_FEATURE = "rotation", "offset", "part", "block"
 
 
 class Block(IntEnum):
@@ -56,6 +57,11 @@ class Features(Record):
     @property
     def size(self) -> int:
         return len(self.offset)
+
+    def common(self, size: int) -> "Features":
+        """Only so many leading features, and no site's own level: a model that sites have alike."""
+        cut = {name: getattr(self, name)[..., :size] for name in _BY_FEATURE}
+        return replace(self, own_level=np.array(0.0), **cut)
 
     def __call__(self, linear: Array) -> Array:
         """(rows, features) in float32, from a `Standardiser`'s `linear` columns."""

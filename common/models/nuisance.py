@@ -44,8 +44,9 @@ def nuisance_models(study: Study, outcomes_missing: bool) -> list[NuisanceModel]
 
     def propensity(arm: int) -> NuisanceModel:
         def given(cohort: Cohort) -> Array:
-            # At a site that lacks an arm, covariates did not decide the treatment.
-            varies = len(np.unique(cohort.treatment)) == arms
+            # At a site that lacks an arm, covariates did not decide the treatment, unless by
+            # deciding the site.
+            varies = len(np.unique(cohort.treatment)) == arms or study.external_controls
             among = np.isin(cohort.treatment, [0, arm]) & varies
             return np.where(among, cohort.treatment == arm, np.nan)
 

@@ -67,7 +67,7 @@ def count_cells(rows: Rows, request: "CellRequest") -> CellCounts:
         table = np.column_stack([np.asarray(each, np.float32) for each in cells])
         sets = [speaks]
         sets += [speaks & ~np.isnan(outcome[chunk.at])] * roster.outcomes_missing
-        sets += [speaks & rows.has_every_arm] * (not roster.has_every_arm.all())
+        sets += [speaks & rows.has_every_arm] * (not roster.comparable.all())
         pieces = [
             table[each & (chunk.arm == arm)] for each in sets for arm in range(len(rows.arms))
         ]

@@ -67,7 +67,7 @@ class CellRequest(Checked):
     def shape(self, study: Study) -> tuple[int, int, int]:
         """How many tables, judged cells and cells there are under the `study`."""
         roster, inputs, new = self.layout.roster, self.layout.inputs.size, len(self.new.model)
-        tables = len(study.arms) * (1 + roster.outcomes_missing + (not roster.has_every_arm.all()))
+        tables = len(study.arms) * (1 + roster.outcomes_missing + (not roster.comparable.all()))
         cells = inputs + (len(self.earlier.model) + new if new else 1 + _subgroup_cells(study))
         return tables, new or cells, cells
 
@@ -122,7 +122,8 @@ class CellQuery(SummedQuery[CellRequest, CellCounts]):
     sends = (
         "For each arm, how many patients each level, missing value or candidate term picks out, "
         "and by how many each pair of them differ. From min_cell up, a difference is hidden by a "
-        "random number. A site that is alone in its total is not asked."
+        "random number. A site that is alone in its total is not asked, and one that is alone in "
+        "its arm sends only its levels' counts, rounded down to multiples of min_cell."
     )
     max_rounds = 2 + MOST_BATCHES
     request = CellRequest
@@ -140,7 +141,18 @@ class CellQuery(SummedQuery[CellRequest, CellCounts]):
         return {"sizes": (tables, 1 + cells), "differences": (tables, 2, pairs)}
 
     def compute(self, rows: Rows, request: CellRequest) -> CellCounts:
-        return rows.latest("cells", request.digest, lambda: count_cells(rows, request))
+        own = _own_counts(rows, request)
+        if not request.layout.roster.shares_no_arm[rows.place]:
+            return own
+        # Its arm's total is its own. So it says only roughly how common each input is.
+        step, sizes = request.layout.roster.min_cell, np.zeros_like(own.sizes)
+        shown = slice(0 if len(request.new.model) else 1 + request.layout.inputs.size)
+        sizes[:, shown] = own.sizes[:, shown] // step * step
+        return CellCounts(sizes, np.zeros_like(own.differences))
+
+
+def _own_counts(rows: Rows, request: CellRequest) -> CellCounts:
+    return rows.latest("cells", request.digest, lambda: count_cells(rows, request))
 
 
 CELLS = CellQuery()
@@ -163,8 +175,10 @@ class CellClaim(Checked):
         members, study = request.members, rows.study
         if (self.total is None and len(members) > 1) or not request.takes_part.any():
             return np.ones(request.shape(study)[1], bool)
-        own = CELLS.compute(rows, request)
-        views = [own] if self.total is None else [self.total, self.total - own]
+        own = _own_counts(rows, request)
+        views = [own] * bool(self.total is None or roster.shares_no_arm[rows.place])
+        if self.total is not None:
+            views += [self.total, self.total - CELLS.compute(rows, request)]
         # A site that lends on more weights than the others is alone in the sums for those.
         shares = main_budgets(roster, members)
         if np.any(shares[:, members.index(rows.place)] > shares.min(axis=1)):

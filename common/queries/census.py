@@ -97,9 +97,25 @@ class Roster(Checked):
         return np.asarray(self.arms.all(axis=1))
 
     @cached_property
+    def across_sites(self) -> bool:
+        """Whether arms can be compared only from one site to another."""
+        return not self.has_every_arm.any()
+
+    @cached_property
+    def comparable(self) -> Array:
+        """(sites,): those whose patients have another arm to be compared with."""
+        return np.asarray(self.has_every_arm | self.across_sites)
+
+    @cached_property
+    def shares_no_arm(self) -> Array:
+        """(sites,): those whose arms no other site has, so that totals by arm are their own."""
+        has = self.arms > 0
+        return np.asarray(has @ (has.sum(axis=0) - 1) == 0)
+
+    @cached_property
     def arm_shares(self) -> Array:
-        """(arms,), over the sites that have every arm."""
-        counts = self.arms[self.has_every_arm].sum(axis=0)
+        """(arms,), over the `comparable` sites."""
+        counts = self.arms[self.comparable].sum(axis=0)
         return np.asarray(counts / counts.sum())
 
     @cached_property
@@ -155,5 +171,6 @@ class Roster(Checked):
             low = ALL_BUT_FEW if name == "missing_outcomes" else 0
             expect_whole(name, table, low, MAX_FILE_ROWS, sites, *line.shape)
             expect(np.array_equal(table[rows.place], line), "the roster is wrong about this site")
-        expect(self.has_every_arm.any(), "no site has every arm")
+        planned = self.across_sites == rows.study.external_controls and self.arms.any(axis=0).all()
+        expect(planned, "the arms cannot be compared as the plan says")
         site.commit("roster", self.digest)

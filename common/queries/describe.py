@@ -133,7 +133,7 @@ class Basis(Checked):
             self.event_rate if model.name == OUTCOME else roster.recorded.sum() / roster.rows.sum()
         )
         if arm := PROPENSITY_ARM.get(model.name):
-            counts = roster.arms[roster.has_every_arm].sum(axis=0)
+            counts = roster.arms[roster.comparable].sum(axis=0)
             mean = counts[arm] / (counts[0] + counts[arm])
         return likelihood(model.likelihood, float(np.clip(mean, least, 1 - least)), 1.0)
 

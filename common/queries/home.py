@@ -16,7 +16,7 @@ from causalrff.common.models.site_prior import SitePrior
 from causalrff.common.queries.base import Checked, Witness
 from causalrff.common.queries.fit import FitState, Lender
 from causalrff.common.queries.group import PeerGroup
-from causalrff.common.queries.lending import home_targets, is_fitted, reserves
+from causalrff.common.queries.lending import home_targets, is_fitted, is_one_for_all, reserves
 from causalrff.common.queries.nominate import best_terms
 from causalrff.common.queries.rows import Rows
 from causalrff.common.queries.site_model import SiteModel
@@ -104,6 +104,8 @@ class HomeModel:
         group, sent, layout = final.group, final.posteriors[index], final.group.kernels.layout
         nuisance = group.kernels.models(rows.study)[index]
         targets = home_targets(rows, layout, nuisance)
+        if is_common := is_one_for_all(group.roster, nuisance.name):
+            targets = Lender.at(rows, final.state, index, 0).model.targets
         self._model = model = SiteModel(rows, group.kernels, index, group.own, targets, None)
         self._noise = float(sent.noise)
         self.likelihood = model.likelihood
@@ -119,10 +121,10 @@ class HomeModel:
         self._settle()
         lent = reserves(group.roster, group.members)[group.members.index(rows.place)]
         alone = not (lent and group.clearance) and is_fitted(rows.study, nuisance.name)
-        if alone and rows.count >= _LEAST_ROWS_FOR_TERMS:
+        if alone and not is_common and rows.count >= _LEAST_ROWS_FOR_TERMS:
             self._grow_terms(sent.variances, group.roster.min_cell)
         self._cuts = np.zeros((0, 3))
-        if nuisance.name == OUTCOME and len(self.design.terms):
+        if nuisance.name == OUTCOME and len(self.design.terms) and not is_common:
             self._cuts = own_cuts(
                 self.design,
                 self.posterior.mean,

@@ -13,6 +13,7 @@ from causalrff.common.models.design import Design
 from causalrff.common.models.nuisance import OUTCOME, RECORDED, NuisanceModel, nuisance_models
 from causalrff.common.queries.base import Checked, Witness
 from causalrff.common.queries.describe import Basis
+from causalrff.common.queries.lending import budgets, is_one_for_all, reserves
 from causalrff.common.queries.ranks import Layout
 from causalrff.common.queries.tune import TuneRequest
 from causalrff.common.records import Array, expect, expect_shape
@@ -114,6 +115,10 @@ def _features(
     if model == RECORDED:  # which only weights what the outcome model leaves
         most = len(basis.covariance) + 50
     relevance = parameters[RELEVANCES:]
-    return principal_features(
+    found = principal_features(
         priors, basis.standardiser, basis.covariance, relevance, drawn, frequencies, most
     )
+    if is_one_for_all(roster, model):
+        lent = budgets(roster, roster.everybody, model) - reserves(roster, roster.everybody)
+        return found.common(int(lent.max()))
+    return found

@@ -81,7 +81,7 @@ def learning_rows(roster: Roster, members: Members, model: str) -> Array:
     """(members,): how many rows each of the `roster`'s `members` lends to a `model`, at least."""
     counts = roster.rows if model == RECORDED else roster.recorded.sum(axis=1)
     if arm := PROPENSITY_ARM.get(model):
-        counts = roster.arms[:, [0, arm]].sum(axis=1) * roster.has_every_arm
+        counts = roster.arms[:, [0, arm]].sum(axis=1) * roster.comparable
     counts = counts * ~roster.silent(members, roster.min_cell)
     return np.asarray(counts[list(members)])
 
@@ -89,7 +89,30 @@ def learning_rows(roster: Roster, members: Members, model: str) -> Array:
 @lru_cache(maxsize=_REMEMBERED)
 def budgets(roster: Roster, members: Members, model: str) -> Array:
     """(members,): for how many of a `model`'s weights each of the `roster`'s `members` may lend."""
-    return weight_budgets(learning_rows(roster, members, model))
+    counts = learning_rows(roster, members, model)
+    if not roster.across_sites:
+        return weight_budgets(counts)
+    # A total can be taken apart by arm, so only the sites of one arm hide one another.
+    found = np.zeros(len(counts), np.int64)
+    for same in (roster.arms[list(members)] > 0).T:
+        found[same] = weight_budgets(np.append(counts[same], 0))[:-1]
+    if is_one_for_all(roster, model):
+        found[:] = min(found[counts > 0], default=0)
+    return found
+
+
+def is_one_for_all(roster: Roster, model: str) -> bool:
+    """Whether all the `roster`'s sites must have the very same `model`, with no weight of their own.
+
+    One arm's residuals correct the predictions that are made for it at the other arm's sites, which
+    they can do only if both come from one model.
+    """
+    return roster.across_sites and model not in (RECORDED, CENSORING)
+
+
+def is_tuned(study: Study, model: str) -> bool:
+    """Whether the `study` tunes this `model`'s kernel. That needs targets that vary in a site."""
+    return is_fitted(study, model) and not (study.external_controls and model in PROPENSITIES)
 
 
 def main_budgets(roster: Roster, members: Members) -> Array:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from causalrff.common.kernels.inputs import level_counts
-from causalrff.common.privacy.cells import FEW
+from causalrff.common.privacy.cells import ALL_BUT_FEW, FEW, is_small
 from causalrff.common.privacy.fixed_point import WHOLE
 from causalrff.common.privacy.withholding import withhold
 from causalrff.common.queries.base import SummedQuery
@@ -17,7 +17,7 @@ from causalrff.common.study.plan import Study
 
 @dataclass(frozen=True, eq=False)
 class Tally(Record):
-    """In a study of one site, `FEW` stands for a count that the site withheld."""
+    """A negative count was withheld by a site that `shares_no_arm`."""
 
     covariates: Array  # (possible inputs, arms), in the order of `possible_inputs`
     outcome: Array  # (3, arms): no event (or any measurement), the event, and missing
@@ -48,11 +48,14 @@ class TallyQuery(SummedQuery[Roster, Tally]):
             counts = np.bincount(codes * arms + arm, minlength=(classes + 1) * arms).reshape(
                 -1, arms
             )
-            if len(study.sites) > 1:
+            if not request.shares_no_arm[rows.place]:
                 # Otherwise this total, less those that leave the site out, would be its own.
                 return np.asarray(counts * ~silent[rows.place])
             shown = np.array(withhold(counts, rows.min_cell).cells, float)
-            return np.asarray(np.nan_to_num(shown, nan=FEW), np.int64)
+            # Without this, a level that nearly all of an arm have could not be the reference.
+            most = is_small(rows.arms - counts, rows.min_cell) & request.across_sites
+            hidden = np.where(most & (counts >= rows.min_cell), ALL_BUT_FEW, FEW)
+            return np.asarray(np.where(np.isnan(shown), hidden, shown) * (rows.arms > 0), np.int64)
 
         columns = zip(cohort.covariates.T, level_counts(study), strict=True)
         return Tally(

@@ -13,7 +13,7 @@ from causalrff.common.queries.census import Roster
 from causalrff.common.queries.describe import Basis
 from causalrff.common.queries.lending import (
     budgets,
-    is_fitted,
+    is_tuned,
     lent_targets,
     models_of,
     worth_of_a_row,
@@ -109,7 +109,7 @@ def _samples(rows: Rows, basis: Basis) -> list[tuple[list[Array], int]]:
         )
         count = -(-len(table) // (OUTCOME_BLOCK if model.name == OUTCOME else OTHER_BLOCK))
         covered = int(budgets(roster, roster.everybody, model.name)[rows.place])
-        covered *= is_fitted(rows.study, model.name)
+        covered *= is_tuned(rows.study, model.name)
         found.append((np.array_split(table, count) if count and covered else [], covered))
     return found
 

@@ -35,6 +35,7 @@ from causalrff.common.results.estimates import (
     Estimator,
     Subgroup,
 )
+from causalrff.common.results.external import ExternalControls
 from causalrff.common.results.feasibility import LeftOut
 from causalrff.common.results.further import AnalysisEffect, OutcomeEffect, SecondaryEffect
 from causalrff.common.results.survival import Survival
@@ -163,6 +164,7 @@ class Results(Entry):
     between_sites: BetweenSites | None = None
     heterogeneity: Heterogeneity | None = None
     target: TargetPopulation | None = None
+    external_controls: ExternalControls | None = None
     targeting: Targeting | None = None
     e_value: EValue | None = None
     confounder_bounds: list[ConfounderBound] = Field(default_factory=list)

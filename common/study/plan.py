@@ -12,6 +12,7 @@ from causalrff.common.names import did_you_mean, fold, listed, printable, quoted
 from causalrff.common.study import limits
 from causalrff.common.study.analyses import Analysis, analysis_faults
 from causalrff.common.study.benchmarks import benchmark_faults
+from causalrff.common.study.external import external_faults
 from causalrff.common.study.further import FurtherOutcome, further_faults
 from causalrff.common.study.settings_file import (
     Number,
@@ -66,6 +67,7 @@ class Study(SettingsTable):
     seed: Whole = Field(default=0, ge=0, lt=2**63)
     estimand: Literal["ate", "att", "atc", "ato"] = "ate"
     target: Label | None = None  # the site whose population the effect is for
+    external_controls: Annotated[bool, Strict()] = False  # whether each site has only one arm
     subgroups: tuple[Name, ...] = Field(default=(), max_length=limits.MAX_COVARIATES)
     benchmarks: tuple[Name, ...] = Field(default=(), max_length=limits.MAX_BENCHMARKS)
     id: Name | None = None
@@ -126,6 +128,11 @@ class Study(SettingsTable):
         return *self.negative_controls, *self.secondary
 
     @property
+    def transfer(self) -> str:
+        """How sites share their models. Arms at different sites are compared through just one."""
+        return "pooled" if self.external_controls else self.model.transfer
+
+    @property
     def is_blind(self) -> bool:
         """Whether this is a blinded study's first step, whose rows have no outcomes."""
         return False
@@ -172,6 +179,7 @@ class Study(SettingsTable):
         yield from analysis_faults(self)
         yield from self._question_faults()
         yield from self._target_faults()
+        yield from external_faults(self)
 
     def _column_faults(self) -> Iterator[str]:
         for key in ("sites", "subgroups", "eligibility"):

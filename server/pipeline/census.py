@@ -10,6 +10,7 @@ from causalrff.common.queries.base import Unasked
 from causalrff.common.queries.census import CENSUS, Roster
 from causalrff.common.queries.tally import TALLY, Tally
 from causalrff.common.records import Array, Record
+from causalrff.server.pipeline.across_sites import check_design
 from causalrff.server.pipeline.session import Session
 
 
@@ -35,13 +36,8 @@ def take_census(session: Session) -> Census:
             f"no row is left at {listed(empty)}: each is ineligible, or lacks its treatment. "
             "Check the data, or leave the site out of the study."
         )
-    if not roster.has_every_arm.any():
-        raise InputError(
-            "no site has both treated and control patients, so the treatment's effect cannot be "
-            f"told from the site's. Check the column {quoted(study.treatment.column)} and its "
-            "labels."
-        )
-    if roster.silent(roster.everybody, roster.reporting_min_cell)[roster.has_every_arm].all():
+    check_design(study, roster)
+    if roster.silent(roster.everybody, roster.reporting_min_cell)[roster.comparable].all():
         raise InputError(
             f"every site has an arm with fewer than min_cell, {roster.reporting_min_cell:,}, "
             "so nothing can be reported. Add patients or sites, or widen the eligibility."

@@ -5,6 +5,7 @@ import numpy as np
 from causalrff.common.queries.cells import CellRequest
 from causalrff.common.queries.describe import DESCRIBE, Basis, SharedInputs
 from causalrff.common.queries.ranks import Layout
+from causalrff.server.pipeline.across_sites import check_adjustable
 from causalrff.server.pipeline.census import Census
 from causalrff.server.pipeline.session import Session
 from causalrff.server.pipeline.votes import clear_cells
@@ -15,6 +16,7 @@ def describe(session: Session, census: Census, layout: Layout) -> Basis:
     shared = SharedInputs(
         clear_cells(session, [CellRequest.on_inputs(layout, session.everybody)])[0]
     )
+    check_adjustable(session.study, shared.clearance)
     counts, roster = census.tally.outcome[:2], census.roster
     # A lone site withholds all of these if one is small. The rate is then only a starting point.
     rate = (

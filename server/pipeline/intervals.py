@@ -70,7 +70,7 @@ def _too_long(session: Session, roster: Roster, about: int) -> InputError:
     near = np.unique(np.clip(about + np.array(steps), 0, len(times) - 2))
     cuts = Cuts(roster, times[np.append(near, -1)])
     # A lone site rounds its counts.
-    margin = roster.min_cell * (len(roster.rows) == 1)
+    margin = roster.min_cell * bool(roster.shares_no_arm.any())
     usable = cuts.times[_usable(session.total(LIFE_TABLE, cuts).value, margin)]
     mend = (
         f"Check that the times are in {outcome.time_unit}, or shorten outcome.horizon a great deal."

@@ -45,7 +45,7 @@ def by_site(groups: Iterable[PeerGroup], requests: Iterable[RecordT]) -> dict[in
 def find_peers(session: Session, kernels: TunedKernels) -> Peers:
     """The `session`'s peer groups, under these `kernels`."""
     study, roster, sites = session.study, kernels.layout.roster, len(session.sites)
-    models, transfer = len(kernels.tuned.parameters), study.model.transfer
+    models, transfer = len(kernels.tuned.parameters), study.transfer
     # (mean or variance, models, sites, features), the prior's until a signature says more.
     size = max(kernels.features(study, index).size for index in range(models))
     moments = np.multiply.outer([0.0, 1.0], np.ones((models, sites, size)))

@@ -6,6 +6,7 @@ from causalrff.common.errors import InputError
 from causalrff.common.kernels.inputs import MISSING, VALUE, level_counts, possible_inputs
 from causalrff.common.kernels.quantiles import RunningCounts, first_edges
 from causalrff.common.names import listed
+from causalrff.common.privacy.cells import ALL_BUT_FEW
 from causalrff.common.queries.ranks import RANKS, Layout, RankCounts, RankRequest, declared_bounds
 from causalrff.common.queries.survival.intervals import Intervals
 from causalrff.common.records import Array
@@ -68,6 +69,7 @@ def _informative(layout: Layout, census: Census, columns: list[RunningCounts]) -
         else:
             # The rest, with all rare levels, is then as large as it can be in the smaller arm.
             known = np.where(counts[own] < census.roster.min_cell, 0, counts[own])
+            known = np.where(counts[own] == ALL_BUT_FEW, census.roster.arms.sum(axis=0), known)
             order = np.lexsort(
                 (
                     known.sum(axis=1),

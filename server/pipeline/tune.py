@@ -7,7 +7,7 @@ import numpy as np
 from causalrff.common.kernels.evidence import COUPLING, VARIANCE_SD
 from causalrff.common.models.nuisance import OUTCOME, nuisance_models
 from causalrff.common.queries.describe import Basis
-from causalrff.common.queries.lending import budgets, is_fitted
+from causalrff.common.queries.lending import budgets, is_tuned
 from causalrff.common.queries.tune import OTHER_BLOCK, OUTCOME_BLOCK, TUNE, TuneRequest, tuning_rows
 from causalrff.common.records import Array, Record
 from causalrff.server.pipeline.session import Session
@@ -53,7 +53,7 @@ def tune(session: Session, basis: Basis) -> Tuning:
     )
     covered = [budgets(roster, roster.everybody, model.name).max() for model in models]
     free = np.arange(start.shape[1]) < np.array(covered)[:, None]
-    free &= [[is_fitted(session.study, model.name)] for model in models]
+    free &= [[is_tuned(session.study, model.name)] for model in models]
     rate, last = free / (information + sd**-2), np.zeros(start.shape)
     # Unbounded, a step can reach a kernel whose Cholesky factor does not exist.
     low, high = np.repeat([-7, -9, -0.95, -3], sizes), np.repeat([2, 5, 0.95, 3], sizes)

@@ -55,7 +55,7 @@ def balance_sums(site: ScoredSite, columns: ReportedColumns) -> BalanceSums:
         return sums, np.array([units.sum(axis=0), np.sum(units**2, axis=0), expected])
 
     sums, allocation = rows.total(work)
-    return BalanceSums(sums * rows.has_every_arm, allocation)
+    return BalanceSums(sums * site.layout.roster.comparable[rows.place], allocation)
 
 
 @dataclass(frozen=True, eq=False)

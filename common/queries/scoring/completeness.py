@@ -48,7 +48,7 @@ class Completeness:
         arm = rows.cohort.treatment.astype(int)
         complete = ~padded(lacking, 2 * arm + has_outcome, rows.shuffled, min_cell)
         lending = np.bincount(arm[complete & has_outcome], minlength=len(rows.arms))
-        if complete.all() or lending.min() < min_cell:
+        if complete.all() or lending[rows.arms > 0].min() < min_cell:
             return None
 
         inputs = np.flatnonzero(flagged[layout.inputs.covariate] == 0)

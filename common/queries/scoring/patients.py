@@ -56,7 +56,8 @@ class ScoredSite:
         few = is_small(counts, roster.reporting_min_cell) & (counts < rows.arms)
         self.has_outcome = known & ~few[arm]
         self._stated = rows.study.treatment.probability_at(rows.site)
-        self._largest = largest_weights(counts / rows.count)
+        shares = roster.recorded.sum(axis=0) / roster.rows.sum()
+        self._largest = largest_weights(shares if roster.across_sites else counts / rows.count)
         if self._stated:
             self._largest = np.maximum(self._largest, largest_weights(_arms(self._stated)))
         self._completeness = Completeness.of(rows, self.layout, flagged, self.has_outcome)
@@ -117,7 +118,7 @@ class ScoredSite:
 
         # A site with one arm is in no weighted average, so any propensity will do there.
         treated = np.full(len(outcome), self._stated or self.layout.roster.arm_shares[-1])
-        if PROPENSITY in predicted and rows.has_every_arm:
+        if PROPENSITY in predicted and self.layout.roster.comparable[rows.place]:
             treated = probability(PROPENSITY)[:, 0]
         recorded = np.ones(held_out.shape)
         if RECORDED in predicted:

@@ -36,13 +36,15 @@ def roles(basis: Basis, apart: Members = ()) -> Roles:
     roster = basis.layout.roster
     min_cell = roster.reporting_min_cell
     scored = ~roster.silent(roster.everybody, min_cell)
-    compared = scored & roster.has_every_arm & ~np.isin(roster.everybody, apart)
+    compared = scored & roster.comparable & ~np.isin(roster.everybody, apart)
     # Such a site's effect would be only what it borrowed, with no error to show for it.
     if (compared & ~roster.lacks_outcomes).any():
         compared &= ~roster.lacks_outcomes
     compared &= ~_exposed(roster, compared)
     strata = [compared, scored & ~compared]
     strata += [scored & roster.has_every_arm, scored & ~roster.has_every_arm]
+    # The totals are by arm, so a site is hidden only by those that have its arms.
+    strata += [scored & has for has in (roster.arms > 0).T]
     by_size = np.argsort(roster.rows, kind="stable")
 
     hidden = scored & is_small(roster.arms, min_cell).any(axis=1)
@@ -61,6 +63,8 @@ def roles(basis: Basis, apart: Members = ()) -> Roles:
             able = stratum & (roster.few_events == 0)
             in_turn = by_size[np.argsort(~guarded[by_size], kind="stable")]
             guarded[in_turn[able[in_turn]][:_COVERING_SITES]] = True
+    if roster.across_sites:  # where a site's difference is one arm's mean, and counts its events
+        hidden = hidden | guarded
     return Roles(min_cell, scored, compared, scored & ~hidden, guarded, total_guarded)
 
 

@@ -154,7 +154,8 @@ class ScoreQuery(SummedQuery[ScoreRequest, ScoreTotals]):
         site, sums, weights, histogram = request.at_home(rows)
         columns, baseline = reported_columns(rows, basis)
         compared = found.compared[rows.place]
-        if found.compared.sum() == 1:
+        roster = basis.layout.roster
+        if np.count_nonzero(roster.arms[found.compared] @ rows.arms) == 1:  # it is the site's own
             histogram = checks.coarse_histogram(histogram, found.min_cell)
         return ScoreTotals(
             averages=sums.guarded() if found.total_guarded else sums,
@@ -163,7 +164,7 @@ class ScoreQuery(SummedQuery[ScoreRequest, ScoreTotals]):
             ),
             unclustered=_unclustered(site) if compared and study.cluster else nothing.unclustered,
             lost=checks.lost_sums(site) if compared else nothing.lost,
-            slope=checks.slope_sums(site) if compared else nothing.slope,
+            slope=checks.slope_sums(site) if compared and rows.has_every_arm else nothing.slope,
             weights=weights,
             histogram=histogram,
             balance=checks.balance_sums(site, columns),

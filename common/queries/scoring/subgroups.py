@@ -62,7 +62,7 @@ def subgroup_sums(site: ScoredSite, rules: SubgroupRules, roles: Roles) -> Subgr
     sums = average_sums(site, classes, count, compared)
     # A level that is alone at other sites adds nothing there, so they would not hide a few here.
     tested = ~is_small(sums.rows[:-1, 0].sum(axis=1), roles.min_cell)
-    test = _within_site(site, classes, sums, tested & compared)
+    test = _within_site(site, classes, sums, tested & (compared and site.rows.has_every_arm))
     return SubgroupSums(sums.guarded() if rules.guarded else sums, *test)
 
 

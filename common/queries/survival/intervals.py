@@ -15,7 +15,7 @@ from causalrff.common.privacy.cells import is_small
 from causalrff.common.privacy.fixed_point import WHOLE
 from causalrff.common.queries.base import Checked, SummedQuery, Witness
 from causalrff.common.queries.rows import Rows
-from causalrff.common.queries.survival.life_table import LIFE_TABLE, Cuts, LifeTable, exits
+from causalrff.common.queries.survival.life_table import LIFE_TABLE, Cuts, LifeTable, counted_sites, exits
 from causalrff.common.queries.votes import Votes
 from causalrff.common.records import Array, Shapes, expect, expect_whole
 from causalrff.common.study.cohort import EVENT
@@ -33,7 +33,7 @@ class IntervalClaim(Checked):
     def cells(self, rows: Rows) -> Array:
         """(cells, intervals): the counts that must not be small, for the site with these `rows`."""
         views = np.array([exits(rows, self.cuts.ends)])
-        if len(rows.study.sites) > 1:
+        if not self.cuts.roster.shares_no_arm[rows.place]:
             own = LIFE_TABLE.compute(rows, self.cuts).exits
             views = np.array([self.total.exits, self.total.exits - own])
         return np.array([views[:, EVENT], views.sum(axis=1)]).reshape(-1, len(self.cuts.times))
@@ -111,8 +111,9 @@ class Intervals(Checked):
     @cached_property
     def uplift(self) -> Array:
         """(arms, intervals): the weight by which sites stand for any whose follow-up has ended."""
-        rows = self.claim.total.reached.max()
-        return np.asarray(np.clip(rates(np.array(rows), self.table.reached), 1, _LARGEST_UPLIFT))
+        roster = self.cuts.roster
+        rows = (roster.rows * counted_sites(roster)) @ (roster.arms > 0)
+        return np.asarray(np.clip(rates(rows[:, None], self.table.reached), 1, _LARGEST_UPLIFT))
 
     def arm_rates(self, cause: int) -> Array:
         """(arms,): the factors on the `shapes` of a `cause` that give each arm's own count."""

@@ -40,7 +40,7 @@ def round_times(study: Study) -> Array:
 def counted_sites(roster: Roster) -> Array:
     """(sites,): those of a `roster` that are in the totals by interval."""
     silent = roster.silent(roster.everybody, roster.reporting_min_cell)
-    return np.asarray(roster.has_every_arm & ~silent)
+    return np.asarray(roster.comparable & ~silent)
 
 
 def exits(rows: Rows, ends: Array) -> Array:
@@ -138,8 +138,8 @@ def life_table(rows: Rows, cuts: Cuts, min_cell: int) -> LifeTable:
     (time, ending), arm, ends = rows.cohort.follow_up, rows.cohort.treatment.astype(int), cuts.ends
     counts, known = exits(rows, ends), ~np.isnan(ending)
     recorded = np.bincount(arm[known], minlength=len(rows.arms))
-    reached = np.full(counts.shape[1:], rows.count)
-    if len(rows.study.sites) == 1:
+    reached = np.full(counts.shape[1:], rows.count) * (rows.arms > 0)[:, None]
+    if cuts.roster.shares_no_arm[rows.place]:
         small = is_small(counts, min_cell).any(axis=-1, keepdims=True)
         counts = np.where(small, rounded(rows, counts, min_cell), counts)
         recorded = np.where(is_small(rows.arms - recorded, min_cell), rows.arms, recorded)
@@ -157,8 +157,8 @@ class LifeTableQuery(SummedQuery[Cuts, LifeTable]):
     name = "life_table"
     sends = (
         f"The same counts in up to {MOST_INTERVALS} intervals, and which intervals this site's "
-        "follow-up reaches. In a study of one site, small counts are rounded. It is asked again "
-        "only to name a usable horizon."
+        "follow-up reaches. If no other site has its arms, small counts are rounded. It is asked "
+        "again only to name a usable horizon."
     )
     max_rounds = 2
     request = Cuts

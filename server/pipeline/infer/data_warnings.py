@@ -78,16 +78,16 @@ def treatment_shares(covariates: list[CovariateFacts]) -> dict[str, float]:
 
 def _left_out(study: Study, scores: Scores) -> Iterator[Caution]:
     scoring, sites = scores.scoring, np.array(study.sites, object)
-    roles, has_every_arm = scoring.roles, scoring.basis.layout.roster.has_every_arm
-    if not has_every_arm.all():
+    roles, comparable = scoring.roles, scoring.basis.layout.roster.comparable
+    if not comparable.all():
         yield Caution(
             code="one_arm_site",
-            message=f"There is only one arm at {named_sites(sites[~has_every_arm])}. Those "
+            message=f"There is only one arm at {named_sites(sites[~comparable])}. Those "
             "patients help to fit the model, but are left out of the main estimate. Any effect "
             "predicted for a patient there is borrowed from the other sites.",
         )
     roster = scoring.basis.layout.roster
-    lacking = roster.lacks_outcomes & has_every_arm & roles.scored & ~roles.compared
+    lacking = roster.lacks_outcomes & comparable & roles.scored & ~roles.compared
     if lacking.any():
         yield Caution(
             code="site_without_outcomes",
@@ -95,7 +95,7 @@ def _left_out(study: Study, scores: Scores) -> Iterator[Caution]:
             "Those patients help to fit the model, but are left out of the main estimate. Check "
             "the export.",
         )
-    uncompared = has_every_arm & ~roles.compared & (scoring.apart == 0) & ~lacking
+    uncompared = comparable & ~roles.compared & (scoring.apart == 0) & ~lacking
     if (exposed := ~roles.scored | uncompared).any():
         yield Caution(
             code="site_withheld",

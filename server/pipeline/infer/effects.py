@@ -31,7 +31,7 @@ from causalrff.common.results.estimates import (
 from causalrff.common.study.plan import Study
 from causalrff.server.pipeline.infer import contrasts
 from causalrff.server.pipeline.infer.contrasts import ArmMeans, Uncertain, unavailable
-from causalrff.server.pipeline.infer.heterogeneity import interaction
+from causalrff.server.pipeline.infer.heterogeneity import between_sites, interaction
 from causalrff.server.pipeline.score import Scores
 
 
@@ -107,6 +107,8 @@ class Averages:
             for at in np.flatnonzero(rule.rare):
                 groups[at] = self._blank(WITHHELD, None, None)
             p_value = interaction(sums, [each.effect is not None for each in groups[:-1]])
+            if self._roster.across_sites:
+                p_value = between_sites([each.effect for each in groups[:-1] if each.effect]).p_value
             for level, each in zip(levels, groups, strict=True):
                 if level is not None or each.rows != 0:
                     yield Subgroup(

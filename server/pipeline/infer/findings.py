@@ -25,6 +25,7 @@ from causalrff.server.pipeline.fit import Fit
 from causalrff.server.pipeline.infer.balance import balance
 from causalrff.server.pipeline.infer.data_warnings import data_warnings, treatment_shares, varies
 from causalrff.server.pipeline.infer.effects import Averages, Comparison
+from causalrff.server.pipeline.infer.external import external_controls
 from causalrff.server.pipeline.infer.heterogeneity import between_sites, held_out_slope
 from causalrff.server.pipeline.infer.latent import (
     latent_convergence,
@@ -154,6 +155,9 @@ def findings(
         overlap=None if study.treatment.probability else overlap(sites, scores),
         between_sites=_between_sites(sites, averages, overall, by_site),
         heterogeneity=_heterogeneity(scores),
+        external_controls=external_controls(study, scores, overall.effect)
+        if study.external_controls
+        else None,
         e_value=e_value(overall.contrasts[study.estimand], outcome_sd),
         modifiers=curves,
         terms=list(model_terms(study, fitted)),
@@ -232,6 +236,7 @@ def _absences(results: Results) -> Iterator[Absence]:
         yield Absence(what="Heterogeneity between sites", why=why)
     if results.heterogeneity is None:
         why = "Too few patients who are alike are found in both arms."
+        why = "It compares the arms within sites." if results.external_controls else why
         yield Absence(what="The test of patient-level effects", why=why)
     if results.e_value is None:
         basis = "risk ratio" if results.ratios else "estimate"

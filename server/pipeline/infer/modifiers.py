@@ -40,7 +40,7 @@ def modifiers(
     patients = np.tile([sweep.typical for sweep in sweeps], (sum(sizes), 1))
     changed = np.repeat(np.arange(len(sweeps)), sizes)
     patients[np.arange(len(patients)), changed] = np.concatenate([s.codes for s in sweeps])
-    rows = roster.rows * roster.has_every_arm
+    rows = roster.rows * roster.comparable
     largest = [site for site in np.argsort(-rows, kind="stable")[:SITES] if rows[site]]
     predictions = {model.sites[at]: model.predict(patients, model.sites[at]) for at in largest}
 
