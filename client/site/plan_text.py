@@ -29,6 +29,10 @@ _COMPANY = {
     2: f"{_PEERS} With two sites, the other one and the coordinator could together take its part "
     "from a total, and have this site's. The cell rules allow for that.",
 }
+_ONE_ARM = (
+    "Totals can be taken apart by arm, so only the sites that have this site's arm hide it. If there "
+    "is none, that arm's totals are this site's own figures, and the cell rules apply to it alone."
+)
 _LEFT_ALONE = "With min_sites = 1 this may be the only site left, and every total is then its own."
 _LIMITS = (
     "Totals are not anonymous. Someone who has a patient's whole record may tell whether it is in "
@@ -76,6 +80,8 @@ def describe_plan(study: Study) -> str:
             "no outcome is used until the analyst has seen the diagnostics, and unblinds"
             + ", except the negative controls" * bool(study.negative_controls)
         )
+    if study.external_controls:
+        facts["External"] = "each site has one arm, and is compared with the other arm's sites"
     if study.target:
         facts["Target"] = (
             f"{study.target}, which reads only covariates, and sends only `population`"
@@ -106,6 +112,8 @@ def _what_leaves(study: Study) -> list[str]:
     company = _COMPANY.get(fewest, _PEERS)
     if fewest == 1 < sites:
         company = f"{_COMPANY[2]} {_LEFT_ALONE}"
+    if study.external_controls:
+        company = _ONE_ARM
     return [
         "What would leave this site as its own figures:",
         *_items(own),

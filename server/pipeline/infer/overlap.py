@@ -22,7 +22,7 @@ def overlap(sites: tuple[str, ...], scores: Scores) -> Overlap:
         clipped = float(weights.clipped)
         effective = weights.sums[0] ** 2 / np.maximum(weights.sums[1], 1e-300)
         control, treated = (
-            ArmOverlap(effective_rows=size, propensity=tuple(each))
+            ArmOverlap(effective_rows=size, propensity=tuple(each)) if size else ArmOverlap()
             for size, each in zip(effective, spread, strict=True)
         )
         few = is_small([clipped, rows - clipped], min_cell).any()

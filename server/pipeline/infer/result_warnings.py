@@ -16,6 +16,7 @@ WARNINGS = (
     "no_interval",
     "not_converged",
     "control_shows_effect",
+    "same_arm_sites_differ",
     "units_differ",
     "no_proxies",
     "not_a_proxy",
@@ -232,6 +233,13 @@ def _heterogeneity(results: Results) -> Iterator[Caution]:
             message="The effect differs between sites by more than chance explains "
             f"(I² = {sites.i_squared:.0%}). The overall figure is an average that may fit none of "
             "them, so read each site's own.",
+        )
+    if results.external_controls and results.external_controls.disagree:
+        yield Caution(
+            code="same_arm_sites_differ",
+            message="Sites of the same arm have different outcomes, beyond what the covariates and "
+            "chance explain. The arms' sites may differ in that way too, which would pass for an "
+            "effect. Quote the wider interval, and look for a covariate that is missing.",
         )
     if results.heterogeneity and not results.heterogeneity.confirmed:
         yield Caution(code="heterogeneity_unconfirmed", message=UNCONFIRMED)

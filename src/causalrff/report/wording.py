@@ -161,6 +161,16 @@ def answer(results: Results) -> str:
 
 def _caveats(results: Results, units: Units) -> Iterator[str]:
     """What nobody should quote the estimate without."""
+    if external := results.external_controls:
+        yield (
+            "this compares different sites, so it assumes that patients with the same covariates "
+            "and treatment would fare alike at any of them"
+        )
+        if external.widened:
+            yield (
+                "but sites of the same arm do not, and allowing for that the interval is "
+                f"{units.interval(external.widened)}"
+            )
     yield from control_clauses(results, units.interval(results.calibrated or Estimate()))
     lost = results.missing_outcomes or {}
     worst = max(lost, key=lambda arm: lost[arm].share or 0, default=None)
@@ -236,6 +246,8 @@ def _confounding(results: Results) -> str:
         return "This assumes that the covariates are noisy proxies of a hidden confounder."
     if results.study.treatment.probability is not None:
         return "Treatment was randomised, with a known probability."
+    if results.external_controls:
+        return "The controls are external: the covariates must hold every way in which sites differ."
     return "This assumes that the covariates include every confounder."
 
 
