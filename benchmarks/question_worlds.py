@@ -87,7 +87,7 @@ def in_a_target(spread: float, bend: float, seed: int) -> Figures:
 def single_arms(
     seed: int, treated: Sequence[int], controls: Sequence[int], clinic: Clinic, binary: bool = False
 ) -> tuple[World, dict[str, float]]:
-    """Sites with so many `treated` or `controls` of a `clinic`, by the `seed`, and the true effects.
+    """Sites with so many `treated` or `controls` of a `clinic`, by the `seed`, and the truths.
 
     With `binary`, the event is an outcome above 1.
     """

@@ -41,6 +41,26 @@ def _target(count: int) -> Section:
     return _accuracy("target", {"Shifted": runs(1.0, 0.0), "And narrower": runs(0.7, 0.3)})
 
 
+def _external(count: int) -> Section:
+    seeds = reporting_seeds(count)
+
+    def runs(estimand: str, treated: list[int], controls: list[int], binary: bool) -> list[Figures]:
+        axes = {"estimand": [estimand], "treated": [treated], "controls": [controls]}
+        axes |= {"binary": [binary], "seed": seeds}
+        return on_every_core("external", question_worlds.against_external_controls, **axes)
+
+    survival = question_worlds.survival_against_external_controls
+    lines = {
+        "`att`: 120 against 800": runs("att", [120], [800], False),
+        "`ate`: 150, 100 and 80 against 300 and 200": runs(
+            "ate", [150, 100, 80], [300, 200], False
+        ),
+        "`att`, binary: 150 against 400 and 300": runs("att", [150], [400, 300], True),
+        "`ate`, survival: 450 against 450": on_every_core("external-times", survival, seed=seeds),
+    }
+    return _accuracy("external", lines)
+
+
 def _new_site(count: int) -> Section:
     def runs(sites: int, spread: float) -> list[Figures]:
         axes = {"sites": [sites], "spread": [spread], "seed": reporting_seeds(count * 2 // 3)}
@@ -78,6 +98,6 @@ def _targeting(count: int) -> Section:
 
 def section(count: int = STUDIES) -> Section:
     """From `count` studies of each world."""
-    parts = [_estimands(count), _target(count), _new_site(count), _targeting(count)]
+    parts = [each(count) for each in (_estimands, _target, _external, _new_site, _targeting)]
     blocks = {name: text for part in parts for name, text in part.blocks.items()}
     return Section(blocks, [target for part in parts for target in part.targets])

@@ -30,8 +30,8 @@ _COMPANY = {
     "from a total, and have this site's. The cell rules allow for that.",
 }
 _ONE_ARM = (
-    "Totals can be taken apart by arm, so only the sites that have this site's arm hide it. If there "
-    "is none, that arm's totals are this site's own figures, and the cell rules apply to it alone."
+    "Totals can be taken apart by arm, so only the sites that have this site's arm hide it. If "
+    "there is none, that arm's totals are this site's own, and the cell rules apply to it alone."
 )
 _LEFT_ALONE = "With min_sites = 1 this may be the only site left, and every total is then its own."
 _LIMITS = (

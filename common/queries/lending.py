@@ -102,7 +102,7 @@ def budgets(roster: Roster, members: Members, model: str) -> Array:
 
 
 def is_one_for_all(roster: Roster, model: str) -> bool:
-    """Whether all the `roster`'s sites must have the very same `model`, with no weight of their own.
+    """Whether all the `roster`'s sites need the very same `model`, and no weights of their own.
 
     One arm's residuals correct the predictions that are made for it at the other arm's sites, which
     they can do only if both come from one model.

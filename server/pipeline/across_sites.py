@@ -28,7 +28,8 @@ def check_design(study: Study, roster: Roster) -> None:
             raise InputError(
                 "no site has both treated and control patients, so the treatment's effect cannot be"
                 f" told from the site's. Check the column {column} and its labels."
-                + external * bool(roster.arms.any(axis=0).all())
+                + external
+                * bool(roster.arms.any(axis=0).all())
             )
         return
     if not roster.across_sites:

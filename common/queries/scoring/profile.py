@@ -46,6 +46,7 @@ def _level_counts(rows: Rows, basis: Basis) -> Iterator[Array]:
     """Exact counts, taken from the study's exact totals, would leave another site's small one."""
     found, random = roles(basis), rows.random_by_columns()
     rare = basis.layout.inputs.covariate[rare_inputs(basis) > 0]
+    alike = np.count_nonzero(basis.layout.roster.arms @ rows.arms)  # sites that share an arm
     for at in np.flatnonzero(basis.layout.levels):
         column, levels = rows.cohort.covariates[:, at], basis.layout.levels[at]
         counts = np.bincount(np.nan_to_num(column, nan=levels).astype(int), minlength=levels + 1)
@@ -53,7 +54,7 @@ def _level_counts(rows: Rows, basis: Basis) -> Iterator[Array]:
             [n is not None for n in withhold(counts[:, None], found.min_cell).row_totals]
         )
         # With one other site, a level is rare in the study whenever it is small at either.
-        shown &= found.reporting[rows.place] and (len(rows.study.sites) > 2 or at not in rare)
+        shown &= found.reporting[rows.place] and (alike > 2 or at not in rare)
         sent = np.where(shown, rounded_at_random(counts * shown, found.min_cell, random), FEW)
         # Where few have a value, what none of them has would describe each.
         nobody = 0 if counts[:-1].sum() >= max(found.min_cell, 1) else FEW

@@ -15,7 +15,13 @@ from causalrff.common.privacy.cells import is_small
 from causalrff.common.privacy.fixed_point import WHOLE
 from causalrff.common.queries.base import Checked, SummedQuery, Witness
 from causalrff.common.queries.rows import Rows
-from causalrff.common.queries.survival.life_table import LIFE_TABLE, Cuts, LifeTable, counted_sites, exits
+from causalrff.common.queries.survival.life_table import (
+    LIFE_TABLE,
+    Cuts,
+    LifeTable,
+    counted_sites,
+    exits,
+)
 from causalrff.common.queries.votes import Votes
 from causalrff.common.records import Array, Shapes, expect, expect_whole
 from causalrff.common.study.cohort import EVENT

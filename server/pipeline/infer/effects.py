@@ -108,7 +108,9 @@ class Averages:
                 groups[at] = self._blank(WITHHELD, None, None)
             p_value = interaction(sums, [each.effect is not None for each in groups[:-1]])
             if self._roster.across_sites:
-                p_value = between_sites([each.effect for each in groups[:-1] if each.effect]).p_value
+                p_value = between_sites(
+                    [each.effect for each in groups[:-1] if each.effect]
+                ).p_value
             for level, each in zip(levels, groups, strict=True):
                 if level is not None or each.rows != 0:
                     yield Subgroup(

@@ -39,12 +39,15 @@ def external_controls(study: Study, scores: Scores, effect: Uncertain | None) ->
         return found
     shares = layout.roster.arms / layout.roster.arms.sum(axis=0)
     std_error = math.hypot(effect.std_error, site_sd * float(np.linalg.norm(shares)))
-    widened = Uncertain(effect.value, std_error, freedom).reported(None)
+    largest = study.outcome.kind.largest_effect
+    widened = Uncertain(effect.value, std_error, freedom).reported(
+        None, lambda value: min(max(value, -largest), largest)
+    )
     return found.model_copy(update={"widened": widened})
 
 
 def _residual(study: Study, own: SiteScores) -> Array:
-    """A site's weighted mean of outcome less model, up to its arm's sign, and that mean's variance."""
+    """A site's weighted mean of outcome less model, up to its arm's sign, and its variance."""
     moments, weight = own.averages.adjusted[0, primary_place(study)], own.weights.sums[0].sum()
     modelled = own.averages.model[0]
     # The model's mean effect is taken off through the weights, so that their noise goes with it.

@@ -57,7 +57,7 @@ def check(
         flush=True,
     )
 
-    if not (plan.privacy or target) and len(plan.without(()).sites) != 1:
+    if not (plan.privacy or target or plan.external_controls) and len(plan.without(()).sites) != 1:
         print(
             f"At most {own_figures(plan, len(cohort.outcome)):,} numbers would be this site's own: "
             "its counts, signature, average effects and diagnostics.\nAll its other sums would "

@@ -42,7 +42,7 @@ def _paragraphs(results: "Results") -> Iterator[str]:
     yield from _bounds(results)
     if results.targeting:
         yield wrapped(f"{targeting.ranking(results)} {targeting.rule(results)}")
-    if len(results.sites) > 1:
+    if len(results.sites) > 1 and not results.external_controls:
         yield from _sites(results)
         yield _transfer(results)
 

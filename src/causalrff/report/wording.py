@@ -247,7 +247,9 @@ def _confounding(results: Results) -> str:
     if results.study.treatment.probability is not None:
         return "Treatment was randomised, with a known probability."
     if results.external_controls:
-        return "The controls are external: the covariates must hold every way in which sites differ."
+        return (
+            "The controls are external: the covariates must hold every way in which sites differ."
+        )
     return "This assumes that the covariates include every confounder."
 
 
