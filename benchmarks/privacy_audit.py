@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.stats import beta, norm
 
-from causalrff.common.kernels.scaling import Scaling
+from causalrff.common.models.format1.scaling import Scaling
 from causalrff.common.privacy.accounting import epsilon_of
 from causalrff.common.privacy.exact import UNIT
 from causalrff.common.queries.private import census, gradients, scores

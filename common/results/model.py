@@ -14,11 +14,11 @@ from scipy.special import ndtri
 
 from causalrff.common.data import Source, read_covariates
 from causalrff.common.errors import InputError, MalformedError
-from causalrff.common.kernels.scaling import Scaling
 from causalrff.common.models.fitted import PosteriorModel, SiteWeights
+from causalrff.common.models.format1.resampled import ResampledModel
+from causalrff.common.models.format1.scaling import Scaling
 from causalrff.common.models.latent.stored import LatentModel
 from causalrff.common.models.prediction import Prediction
-from causalrff.common.models.resampled import ResampledModel
 from causalrff.common.models.survival import SurvivalModel
 from causalrff.common.names import did_you_mean, listed, quoted
 from causalrff.common.records import Array, Arrays, Record, expect

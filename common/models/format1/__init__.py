@@ -1,1 +1,1 @@
-"""What predicts from a latent model that was stored in format 1. Nothing fits one any more."""
+"""What predicts from a model in the form of release 0.1.0. Nothing fits one any more."""

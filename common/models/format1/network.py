@@ -12,9 +12,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from causalrff.common.kernels.scaling import Scaling, encode, proxy_mask
 from causalrff.common.kernels.spectra import fourier_features
-from causalrff.common.models.heads import scaled_likelihood, treatment_likelihood
+from causalrff.common.models.format1.heads import scaled_likelihood, treatment_likelihood
+from causalrff.common.models.format1.scaling import Scaling, encode, proxy_mask
 from causalrff.common.records import Array, Record, expect, expect_shape
 from causalrff.common.study import limits
 from causalrff.common.study.plan import Study

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from causalrff.common.kernels.scaling import Column, Scaling, encode, encoded_columns
+from causalrff.common.models.format1.scaling import Column, Scaling, encode, encoded_columns
 from causalrff.common.privacy.exact import UnitRows
 from causalrff.common.queries.base import Unasked
 from causalrff.common.queries.private.release import Release

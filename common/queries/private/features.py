@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from causalrff.common.kernels.scaling import Scaling
-from causalrff.common.models.heads import Head, scaled_likelihood, treatment_likelihood
+from causalrff.common.models.format1.heads import Head, scaled_likelihood, treatment_likelihood
+from causalrff.common.models.format1.scaling import Scaling
 from causalrff.common.privacy.exact import snap
 from causalrff.common.records import Array, Record, expect_shape
 from causalrff.common.study.plan import Study

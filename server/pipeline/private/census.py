@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from causalrff.common.errors import InputError
-from causalrff.common.kernels.scaling import Scaling, encoded_columns
+from causalrff.common.models.format1.scaling import Scaling, encoded_columns
 from causalrff.common.queries.base import Unasked
 from causalrff.common.queries.private.census import (
     CORRELATE,

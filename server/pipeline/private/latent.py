@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import logit, ndtr
 
-from causalrff.common.kernels.scaling import proxy_mask
-from causalrff.common.models.heads import Head
+from causalrff.common.models.format1.heads import Head
+from causalrff.common.models.format1.scaling import proxy_mask
 from causalrff.common.records import Array, Record
 from causalrff.server.pipeline.private.census import NoisyCensus
 from causalrff.server.pipeline.private.factor_model import ArmMoments, Solution, solve

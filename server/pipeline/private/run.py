@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from causalrff.common.models.heads import Heads
-from causalrff.common.models.resampled import ResampledModel
+from causalrff.common.models.format1.heads import Heads
+from causalrff.common.models.format1.resampled import ResampledModel
 from causalrff.common.queries.private.features import EFFECT_GAIN
 from causalrff.common.results import Results
 from causalrff.common.results.model import Model

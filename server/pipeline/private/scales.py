@@ -5,7 +5,7 @@ import math
 import numpy as np
 from scipy.special import ndtr
 
-from causalrff.common.kernels.scaling import encoded_columns
+from causalrff.common.models.format1.scaling import encoded_columns
 from causalrff.common.queries.private.census import GAUGE, LOCATE, LOCATE_ROUNDS, OCTAVES, Window
 from causalrff.common.records import Array
 from causalrff.server.pipeline.private.replies import ask_all

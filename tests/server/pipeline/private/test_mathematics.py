@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy.optimize import approx_fprime
 
-from causalrff.common.kernels.scaling import Scaling
+from causalrff.common.models.format1.scaling import Scaling
 from causalrff.common.privacy.exact import UNIT
 from causalrff.common.queries.private.features import EFFECT_GAIN, PrivateBasis, Waves
 from causalrff.common.queries.private.gradients import DESCEND, DescendRequest

@@ -1,12 +1,12 @@
-"""A model whose intervals come from resampled fits: a private study's, or one of format 1."""
+"""A model whose intervals come from resampled fits."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
+from causalrff.common.models.format1.heads import Heads, scaled_likelihood, treatment_likelihood
 from causalrff.common.models.format1.network import Network
 from causalrff.common.models.format1.sampler import Sampler, arm_outcomes
-from causalrff.common.models.heads import Heads, scaled_likelihood, treatment_likelihood
 from causalrff.common.models.prediction import Prediction
 from causalrff.common.records import Array, Record, expect, expect_shape
 from causalrff.common.study.plan import Study

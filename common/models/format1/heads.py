@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from causalrff.common.kernels.scaling import Scaling
 from causalrff.common.kernels.spectra import fourier_features
+from causalrff.common.models.format1.scaling import Scaling
 from causalrff.common.models.likelihoods import BernoulliLikelihood, Likelihood, likelihood
 from causalrff.common.records import Array, Record, expect, expect_shape
 from causalrff.common.study.plan import Study

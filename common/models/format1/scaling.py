@@ -1,4 +1,4 @@
-"""Covariates as plain numeric columns, without ranks: for private studies and format 1 models."""
+"""Covariates as plain numeric columns, without ranks."""
 
 from dataclasses import dataclass
 from typing import Literal
