@@ -33,7 +33,7 @@ def _bound(results: Results, scores: Scores, strength: StrengthSums, at: int) ->
     explained, weighed = float(strength.of_outcome[at]), float(strength.of_weights[at])
     if min(explained, weighed, float(strength.residuals)) <= 0:
         return ConfounderBound(covariate=name, note="it is constant, or too rare for a sum")
-    if weighed >= strength.weights:
+    if 2 * weighed >= strength.weights:
         return ConfounderBound(covariate=name, note="it nearly decides the treatment")
     # A confounder can explain no more than all that is left.
     of_outcome = min(explained / float(strength.residuals), 1)
@@ -41,7 +41,8 @@ def _bound(results: Results, scores: Scores, strength: StrengthSums, at: int) ->
     sums, squares = scores.totals.weights.sums
     scale = strength.residuals * np.sum(squares / sums**2)  # σ² times the weights' mean square
     unit = outcome_units(scores.scoring.basis.layout)[1]
-    bias = unit * math.sqrt(of_outcome * of_weights * scale)
+    # A hidden twin would make up this share of the weights' mean square, its own part included.
+    bias = unit * math.sqrt(of_outcome * of_weights / (1 - of_weights) * scale)
     largest = results.study.outcome.kind.largest_effect
     ends = np.array([effect.estimate, effect.estimate, effect.ci_low, effect.ci_high])
     low, high, ci_low, ci_high = np.clip(ends + bias * np.array([-1, 1, -1, 1]), -largest, largest)
