@@ -18,7 +18,8 @@ _GROUPED = re.compile(r"[+-]?[1-9][0-9]{0,2}([.,' ])[0-9]{3}(\1[0-9]{3})*((?!\1)
 def spelling(cell: str) -> str:
     """`cell` with ordinary digits, signs and spaces."""
     # Folding would make 103 of 10³.
-    return cell if any(c.isdigit() and not c.isdecimal() for c in cell) else fold(cell)
+    raised = not cell.isascii() and any(c.isdigit() and not c.isdecimal() for c in cell)
+    return cell if raised else fold(cell)
 
 
 def parse_number(cell: str, decimal: str | None = None) -> Decimal | None:

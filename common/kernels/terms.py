@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from functools import cache, cached_property
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -13,6 +13,11 @@ from causalrff.common.records import Array, Record, expect, expect_whole
 
 MOST_FACTORS = 3
 TERM_WIDTH = 1 + 3 * MOST_FACTORS
+
+# A factor's three fields fit one integer, which sorts as the factor does.
+_LARGEST_FIELD = 2**20
+_PLACE_VALUES = np.array([2**42, 2**21, 1])
+_NO_FACTOR = np.iinfo(np.int64).max
 
 
 class Shape(IntEnum):
@@ -90,26 +95,40 @@ class Terms(Record):
             for row in self.table.tolist()
         ]
 
+    @property
+    def factors(self) -> list[Factor]:
+        """The distinct ones, in order."""
+        return self._factored[0]
+
+    @cached_property
+    def _factored(self) -> tuple[list[Factor], Array]:
+        """The `factors`, and the (MOST_FACTORS, terms) places of each term's, past them if none."""
+        fields = self.table[:, 1:].reshape(-1, 3)
+        keys = np.where(fields[:, 1] == Shape.NONE, _NO_FACTOR, fields @ _PLACE_VALUES)
+        distinct, first, places = np.unique(keys, return_index=True, return_inverse=True)
+        factors = list(map(Factor._make, fields[first[distinct != _NO_FACTOR]].tolist()))
+        return factors, np.sort(places.reshape(-1, MOST_FACTORS)).T
+
     def values(
         self, inputs: Inputs, covariates: Array, values: Array, slopes: bool = True
     ) -> Array:
         """(rows, terms), from the arguments of `factor_values`. Without `slopes`, their cells."""
-        found = np.ones((len(covariates), len(self)), np.float32, order="F")
-        known = cache(lambda f: factor_values(f, inputs, covariates, values).astype(np.float32))
-        for column, term in zip(found.T, self.each, strict=True):
-            for factor in term.factors:
-                if slopes or factor.shape != Shape.SLOPE:
-                    column *= known(factor)
-        return found
+        factors, (first, *others) = self._factored
+        known = np.ones((len(factors) + 1, len(covariates)), np.float32)
+        for row, factor in zip(known, factors, strict=False):
+            if slopes or factor.shape != Shape.SLOPE:
+                row[:] = factor_values(factor, inputs, covariates, values)
+        found = known[first]
+        for places in others:
+            found *= known[places]
+        return np.asarray(found.T)
 
     def check(self, inputs: Inputs, parts: int) -> None:
         """Raise `MalformedError` unless every term is of these `inputs`, and one of the `parts`."""
-        expect_whole("terms", self.table, 0, 2**20, range(2**12), TERM_WIDTH)
-        for term in self.each:
-            expect(term.part < parts and term.factors, "a term is out of range")
-            for at, shape, knot in term.factors:
-                known = at < inputs.size and shape <= Shape.SLOPE
-                expect(known and knot < len(inputs.knots_of(at)), "a term is out of range")
-                expect(
-                    shape != Shape.SLOPE or inputs.code[at] == VALUE, "an indicator has no slope"
-                )
+        expect_whole("terms", self.table, 0, _LARGEST_FIELD, range(2**12), TERM_WIDTH)
+        has_factors = self.table[:, 2::3].any(axis=1)
+        expect(np.all((self.table[:, 0] < parts) & has_factors), "a term is out of range")
+        for at, shape, knot in self.factors:
+            known = at < inputs.size and shape <= Shape.SLOPE
+            expect(known and knot < len(inputs.knots_of(at)), "a term is out of range")
+            expect(shape != Shape.SLOPE or inputs.code[at] == VALUE, "an indicator has no slope")

@@ -7,7 +7,6 @@ import numpy as np
 
 from causalrff.common.kernels.inputs import VALUE
 from causalrff.common.privacy.cells import exposing, is_small, veiled
-from causalrff.common.queries.candidates import Candidates
 from causalrff.common.queries.lending import lent_targets, prepared
 from causalrff.common.queries.ranks import Layout
 from causalrff.common.queries.rows import LENDING_CHUNKS, Rows
@@ -46,7 +45,7 @@ def count_cells(rows: Rows, request: "CellRequest") -> CellCounts:
     outcome = lent_targets(rows, layout, request.members, guard_events=False)[0]
     speaks = request.takes_part[request.members.index(rows.place)]
     speaks &= not roster.silent(request.members, roster.min_cell)[rows.place]
-    terms, judged = Candidates.joined([request.earlier, request.new]).terms, request.shape(study)[1]
+    terms, judged = request.terms, request.shape(study)[1]
 
     def work(index: int) -> tuple[Array, ...]:
         chunk = prepared(rows, layout, index)

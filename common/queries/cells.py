@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from causalrff.common.kernels.terms import Shape
+from causalrff.common.kernels.terms import Shape, Terms
 from causalrff.common.privacy.cells import compared_pairs
 from causalrff.common.privacy.fixed_point import WHOLE
 from causalrff.common.privacy.masks import Members
@@ -64,6 +64,11 @@ class CellRequest(Checked):
         asked = np.bincount(np.append(self.earlier.model, self.new.model), minlength=1).max()
         return np.asarray(reserves(self.layout.roster, self.members) >= asked)
 
+    @cached_property
+    def terms(self) -> Terms:
+        """The earlier candidates', and then the new."""
+        return Candidates.joined([self.earlier, self.new]).terms
+
     def shape(self, study: Study) -> tuple[int, int, int]:
         """How many tables, judged cells and cells there are under the `study`."""
         roster, inputs, new = self.layout.roster, self.layout.inputs.size, len(self.new.model)
@@ -73,23 +78,34 @@ class CellRequest(Checked):
 
     def kinds(self, study: Study) -> Array:
         """(cells,) under the `study`. Steps are of one kind if they multiply the same slopes."""
-        inputs, slopes = self.layout.inputs, {(): 0}
-        kinds = np.where(inputs.is_indicator, 0, -1)
-        if not len(self.new.model):
-            is_class = np.arange(_subgroup_cells(study)) < len(subgroup_classes(study))
-            return np.concatenate([kinds, [1], np.where(is_class, 2, -1)])
+        if len(self.new.model):
+            return self._kinds
+        is_class = np.arange(_subgroup_cells(study)) < len(subgroup_classes(study))
+        return np.concatenate([self._kinds, [1], np.where(is_class, 2, -1)])
+
+    @cached_property
+    def _kinds(self) -> Array:
+        """Those of the inputs and the candidates."""
+        slopes: dict[tuple[int, ...], int] = {(): 0}
         keys = [
             tuple(factor.input for factor in term.factors if factor.shape == Shape.SLOPE)
-            for term in self.earlier.terms.each + self.new.terms.each
+            for term in self.terms.each
         ]
-        return np.append(kinds, [slopes.setdefault(key, len(slopes)) for key in keys])  # type: ignore[arg-type]
+        of_terms = np.array([slopes.setdefault(key, len(slopes)) for key in keys], np.int64)
+        return np.append(np.where(self.layout.inputs.is_indicator, 0, -1), of_terms)
+
+    @cached_property
+    def _pairs_of_terms(self) -> tuple[Array, Array]:
+        """There are tens of thousands, which every count, vote and check needs."""
+        return compared_pairs(self._kinds, np.arange(len(self._kinds)), len(self.new.model))
 
     def pairs(self, study: Study) -> tuple[Array, Array]:
         """The `compared_pairs` under the `study`. All of a subgroup's classes are one family."""
+        if len(self.new.model):
+            return self._pairs_of_terms
         found, first = np.arange(self.shape(study)[2]), self.layout.inputs.size + 1
-        if not len(self.new.model):
-            owners = [-1 - covariate for covariate, _ in subgroup_classes(study)]
-            found[first : first + len(owners)] = owners
+        owners = [-1 - covariate for covariate, _ in subgroup_classes(study)]
+        found[first : first + len(owners)] = owners
         return compared_pairs(self.kinds(study), found, self.shape(study)[1])
 
     def check(self, site: Witness) -> None:
@@ -112,8 +128,7 @@ class CellRequest(Checked):
             asked = CellRequest.on_inputs(layout, layout.roster.everybody)
             expect(self.shared and self.shared.request == asked, "not the study's vote")
             assert self.shared
-            terms = self.earlier.terms.each + self.new.terms.each
-            used = [factor.input for term in terms for factor in term.factors]
+            used = [factor.input for factor in self.terms.factors]
             expect(not self.shared.rare_inputs[used].any(), "a count would be over a small cell")
 
 
@@ -171,6 +186,9 @@ class CellClaim(Checked):
 
     def objections(self, rows: Rows) -> Array:
         """(judged cells,): those that the site with these `rows` votes against."""
+        return rows.latest("objections", self.digest, lambda: self._objections(rows))
+
+    def _objections(self, rows: Rows) -> Array:
         request, roster = self.request, self.request.layout.roster
         members, study = request.members, rows.study
         if (self.total is None and len(members) > 1) or not request.takes_part.any():

@@ -113,6 +113,6 @@ class TermPool(Checked):
                 follows and request.members == self.group.members and len(request.new.model),
                 "not the group's vote",
             )
-            used = {factor.input for term in request.new.terms.each for factor in term.factors}
+            used = {factor.input for factor in request.new.terms.factors}
             expect(not used & rare, "a sum would be over a small cell")
             site.commit(f"terms, batch {turn + 1}", batch.digest)
