@@ -22,11 +22,15 @@ def inverse_and_log_det(matrix: Array) -> tuple[Array, float]:
     """The inverse of a positive definite `matrix`, and the logarithm of its determinant."""
     if not len(matrix):
         return matrix, 0.0
-    factor, failed = lapack.dpotrf(matrix, lower=1, clean=1)
+    # The matrix is its own transpose, which is in the order that LAPACK reads.
+    factor, failed = lapack.dpotrf(matrix.T, lower=1, clean=1)
     if failed:
         raise np.linalg.LinAlgError("the matrix is not positive definite")
-    root, _ = lapack.dtrtri(factor, lower=1)
-    return root.T @ root, 2 * float(np.log(np.diag(factor)).sum())
+    log_det = 2 * float(np.log(np.diag(factor)).sum())
+    lower, _ = lapack.dpotri(factor, lower=1, overwrite_c=1)
+    inverse = np.add(lower, lower.T, order="C")
+    inverse.flat[:: len(inverse) + 1] /= 2
+    return inverse, log_det
 
 
 def minus_log_evidence(

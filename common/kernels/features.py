@@ -2,14 +2,12 @@
 
 from dataclasses import dataclass, replace
 from enum import IntEnum
+from functools import cached_property
 
 import numpy as np
 
-from causalrff.common.kernels.spectra import fourier_features
 from causalrff.common.records import Array, Record
 
-# A direction is left out if all the rows would bring less than this share of its prior precision.
-_LEAST_INFORMATION = 0.003
 # A site's level is standardised, so a variance of 1 leaves the shared level free.
 _LEAST_LEVEL_VARIANCE = 1.0
 _BY_FEATURE = "rotation", "offset", "part", "block"
@@ -67,14 +65,33 @@ class Features(Record):
 
     def __call__(self, linear: Array) -> Array:
         """(rows, features) in float32, from a `Standardiser`'s `linear` columns."""
-        linear = linear.astype(np.float32)
-        inputs = linear[:, : len(self.frequencies)]
-        features: Array = (
-            fourier_features(inputs, self.frequencies) @ self.rotation[linear.shape[1] :]
-        )
-        features += linear @ self.rotation[: linear.shape[1]]
-        features += self.offset
-        return features
+        (inputs, count), (rows, width) = self.frequencies.shape, linear.shape
+        even, odd = (np.empty((size + count, rows), np.float32) for size in (1, width))
+        even[0], odd[:width] = 1, linear.T
+        phases = np.matmul(self.frequencies.T, odd[:inputs], out=even[1:])
+        np.sin(phases, out=odd[width:])
+        np.cos(phases, out=phases)
+        features = np.empty((self.size, rows), np.float32)
+        for (places, rotation), waves in zip(self._halves, (even, odd), strict=True):
+            features[places] = rotation @ waves
+        return features.T
+
+    def leading(self, count: int) -> "Features":
+        """Only the first `count` features."""
+        own = {name: getattr(self, name)[..., :count] for name in _BY_FEATURE}
+        return replace(self, **own)
+
+    @cached_property
+    def _halves(self) -> list[tuple[Array, Array]]:
+        """The places and weights of the even features, and then of the odd.
+
+        A feature has a constant and cosines, or else lines and sines. That halves the arithmetic.
+        """
+        count = self.frequencies.shape[1]
+        lines, cosines, sines = np.split(self.rotation, len(self.rotation) - count * np.r_[2, 1])
+        even, odd = np.vstack([self.offset, cosines]).T, np.vstack([lines, sines]).T
+        is_odd = odd.any(axis=1)
+        return [(np.flatnonzero(at), half[at]) for at, half in ((~is_odd, even), (is_odd, odd))]
 
 
 @dataclass(frozen=True)
@@ -102,6 +119,7 @@ def principal_features(
     drawn: Array,
     learned: Array,
     most: int,
+    least: float,
 ) -> Features:
     """The principal directions of each part's prior, as if the inputs were normal.
 
@@ -113,6 +131,7 @@ def principal_features(
         drawn: (inputs, B): frequencies from the kernel's spectrum.
         learned: (inputs, L): further frequencies.
         most: How many directions a part may keep.
+        least: The share of a direction's prior precision that all the rows must bring.
     """
     frequencies = np.hstack([relevance[:, None] * drawn, learned])
     mean, raw_covariance = _normal_moments(covariance, frequencies)
@@ -128,7 +147,7 @@ def principal_features(
         slopes = slope * np.maximum(relevance, part.least_relevance)[standardiser.owner]
         scale = np.concatenate([slopes, each, each]) * tie_break
         variances, axes = _principal_axes(raw_covariance * np.outer(scale, scale), cosine)
-        kept = min(most, int(np.sum(variances * part.information > _LEAST_INFORMATION)))
+        kept = min(most, int(np.sum(variances * part.information > least)))
         rotation = scale[:, None] * axes[:, :kept]
         level = np.sqrt(max(constant**2, _LEAST_LEVEL_VARIANCE)) if index == 0 else constant
         rotations += [np.zeros((len(scale), 1)), rotation]

@@ -86,6 +86,10 @@ class Design(Record):
         coupled = 1 + self.coupling * effects.sum(axis=1)
         return np.column_stack([np.ones(len(arm)), effects, coupled]).astype(np.float32)
 
+    def factors(self, arm: Array, columns: slice) -> Array:
+        """(rows, some `columns`): what each is multiplied by, for rows in these `arm`s."""
+        return np.ascontiguousarray(self.contrasts(arm).T)[self.slot[columns]].T
+
     def by_arm(self, by_slot: Array) -> Array:
         """(..., arms) predictions, from the (..., slots) sums `by_slot`."""
         return np.asarray(by_slot @ self.contrasts(np.arange(len(self.arm_shares))).T)

@@ -43,6 +43,13 @@ class Linearised:
 
     weights: Array  # (rows,)
     responses: Array  # (..., rows), like the targets
+    about: Array | float = 0.0  # (rows,): the predictions at which it touches the true loss
+
+    def with_weights(self, weights: Array) -> "Linearised":
+        """The loss with the same slope where it touches, but the curvature of these `weights`."""
+        ratio = np.divide(self.weights, weights, out=np.ones(len(weights)), where=weights > 0)
+        responses = self.responses + (ratio - 1) * (self.responses - self.about)
+        return Linearised(weights, responses, self.about)
 
 
 @dataclass(frozen=True)
@@ -95,7 +102,7 @@ class BernoulliLikelihood:
         risks = sigmoid(logits)
         variances = risks * (1 - risks)
         responses = self.sd * (logits - self._level + (targets - risks) / variances)
-        return Linearised(variances / self.sd**2, responses)
+        return Linearised(variances / self.sd**2, responses, self.sd * (logits - self._level))
 
     def unsettled(self, path: Array) -> Array:
         """For each row, about how far the Newton step after a `path`'s last would move its loss.
@@ -158,7 +165,8 @@ class PoissonLikelihood:
         """The loss of the `targets`, about the end of a (rows, steps) `path` of predictions."""
         relative = self.reached(path)
         step = targets / (self.centre * relative) - 1
-        return Linearised(relative, self.sd * (np.log(relative) + step))
+        about = self.sd * np.log(relative)
+        return Linearised(relative, about + self.sd * step, about)
 
     def unsettled(self, path: Array) -> Array:
         """As for `BernoulliLikelihood`, of a `path`. Few rows can expect more than one event."""

@@ -6,7 +6,7 @@ Groups borrow from one another in the same way, one level up.
 """
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from scipy.linalg import cho_solve, cholesky, solve_triangular
@@ -32,26 +32,36 @@ class Quadratic:
         sums = self.precision + other.precision, self.shift + other.shift
         return Quadratic(*sums, self.squares + other.squares)
 
+    def __sub__(self, other: "Quadratic") -> "Quadratic":
+        differences = self.precision - other.precision, self.shift - other.shift
+        return Quadratic(*differences, self.squares - other.squares)
+
     def __mul__(self, factor: float) -> "Quadratic":
         return Quadratic(factor * self.precision, factor * self.shift, factor * self.squares)
 
     def take(self, at: Array) -> "Quadratic":
         """The loss in the weights `at` these indices, the others being zero."""
-        return Quadratic(self.precision[np.ix_(at, at)], self.shift[at], self.squares)
+        return Quadratic(self.precision[_square(at)], self.shift[at], self.squares)
 
     def placed(self, at: Array, size: int) -> "Quadratic":
         """The same loss, when its weights stand `at` these indices among `size` weights."""
         precision, shift = np.zeros((size, size)), np.zeros(size)
-        precision[np.ix_(at, at)], shift[at] = self.precision, self.shift
+        precision[_square(at)], shift[at] = self.precision, self.shift
         return Quadratic(precision, shift, self.squares)
 
     def marginal(self, first: int) -> "Quadratic":
         """The loss in the later weights, with so many `first` ones at their best."""
-        both = np.column_stack([self.precision[:first, first:], self.shift[:first]])
-        solved = solve_triangular(_root(self.precision[:first, :first]), both, lower=True)
-        explained = solved.T @ solved
-        precision = self.precision[first:, first:] - explained[:-1, :-1]
-        return Quadratic(precision, self.shift[first:] - explained[-1, :-1])
+        return Quadratic(self.precision[first:, first:], self.shift[first:]) - _explained(
+            _root(self.precision[:first, :first]),
+            self.precision[:first, first:],
+            self.shift[:first],
+        )
+
+    def in_units(self, loading: Array) -> "Quadratic":
+        """The loss in μ, if the weights are `loading`·μ."""
+        precision = self.precision * loading
+        precision *= loading[:, None]
+        return Quadratic(precision, self.shift * loading, self.squares)
 
     def minimum(self) -> Array:
         """The weights with the least loss."""
@@ -76,7 +86,7 @@ class Posterior:
     def placed(self, at: Array, variances: Array) -> "Posterior":
         """With its weights `at` these indices, among others that have the prior `variances`."""
         mean, covariance = np.zeros(len(variances)), np.diag(variances)
-        mean[at], covariance[np.ix_(at, at)] = self.mean, self.covariance
+        mean[at], covariance[_square(at)] = self.mean, self.covariance
         return Posterior(mean, covariance)
 
     def quadratic(self) -> Quadratic:
@@ -99,29 +109,45 @@ class Departures:
         self._loss = loss
         self._free = np.flatnonzero(variances)
         self._sd = np.sqrt(variances[self._free])
-        self._coupling = self._sd[:, None] * loss.precision[self._free]
-        inner = self._coupling[:, self._free] * self._sd
+        inner = loss.take(self._free).in_units(self._sd).precision
         inner.flat[:: len(inner) + 1] += 1
         self._root = _root(inner)
 
     def integrated(self, at: Array, loading: Array) -> Quadratic:
         """The loss in μ with δ integrated out, if m is `loading`·μ `at` these indices, else 0."""
-        loss = self._loss
-        both = np.column_stack([self._coupling[:, at], self._sd * loss.shift[self._free]])
-        solved = solve_triangular(self._root, both, lower=True, check_finite=False)
-        explained = solved.T @ solved
-        precision = (loss.precision[np.ix_(at, at)] - explained[:-1, :-1]) * np.outer(
-            loading, loading
-        )
-        shift = (loss.shift[at] - explained[-1, :-1]) * loading
-        return Quadratic(precision, shift, loss.squares - explained[-1, -1])
+        loss, free = self._loss, self._free
+        coupling = self._sd[:, None] * loss.precision[free].take(at, axis=1)
+        explained = _explained(self._root, coupling, self._sd * loss.shift[free])
+        return (loss.take(at) - explained).in_units(loading)
 
     def weights(self, centre: Array) -> Array:
         """The best β when m is the `centre`."""
-        pull = self._sd * self._loss.shift[self._free] - self._coupling @ centre
+        pull = self._sd * (self._loss.shift - self._loss.precision @ centre)[self._free]
         found = centre.copy()
         found[self._free] += self._sd * cho_solve((self._root, True), pull, check_finite=False)
         return found
+
+
+class RowDepartures:
+    """As `Departures` with these `variances`, for the loss ½‖`responses` − `design`·β‖².
+
+    It works with a matrix of rows by rows, so it suits a site with fewer rows than weights.
+    """
+
+    def __init__(self, design: Array, responses: Array, variances: Array) -> None:
+        self._design, self._responses, self._variances = design, responses, variances
+        scaled = design * np.sqrt(variances)
+        self._root = _root(scaled @ scaled.T + np.eye(len(design)))
+
+    def integrated(self, at: Array, loading: Array) -> Quadratic:
+        """The loss in μ with δ integrated out, if m is `loading`·μ `at` these indices, else 0."""
+        return _explained(self._root, self._design[:, at] * loading, self._responses)
+
+    def weights(self, centre: Array) -> Array:
+        """The best β when m is the `centre`."""
+        left = self._responses - self._design @ centre
+        solved = cho_solve((self._root, True), left, check_finite=False)
+        return np.asarray(centre + self._variances * (solved @ self._design))
 
 
 def held_out_shifts(
@@ -138,7 +164,7 @@ def held_out_shifts(
         covariance: The posterior's.
         starts: Where each cluster's rows begin, or None if rows are independent.
     """
-    gains, pulls = design @ covariance.astype(design.dtype), weights * residuals
+    gains, pulls = (covariance.astype(design.dtype) @ design.T).T, weights * residuals
     if starts is None:
         leverage = weights * np.einsum("ij,ij->i", gains, design)
         gains *= (-pulls / np.maximum(1 - leverage, 1e-3))[:, None].astype(design.dtype)
@@ -157,6 +183,21 @@ def held_out_shifts(
             )
         shifts[at] = -moved.swapaxes(1, 2)
     return np.asarray(shifts)
+
+
+def _explained(root: Array, columns: Array, responses: Array) -> Quadratic:
+    """½‖`root`⁻¹(`responses` − `columns`·β)‖², for a lower triangular root."""
+    both = np.column_stack([columns, responses])
+    solved = solve_triangular(root, both, lower=True, check_finite=False)
+    products = solved.T @ solved
+    return Quadratic(products[:-1, :-1], products[-1, :-1], products[-1, -1])
+
+
+def _square(at: Array) -> tuple[Any, ...]:
+    """The rows and columns `at` some indices. Slices are ten times as quick, where they serve."""
+    if np.array_equal(at, np.arange(len(at))):
+        return np.s_[: len(at), : len(at)]
+    return np.ix_(at, at)
 
 
 def _root(matrix: Array) -> Array:

@@ -1,19 +1,20 @@
 """Fit: a site's loss in its group's weights, with its own departures from them integrated out."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import partial
 
 import numpy as np
 
 from causalrff.common.models.design import Design
-from causalrff.common.models.linear import Departures, Quadratic
+from causalrff.common.models.linear import Departures, Quadratic, RowDepartures
 from causalrff.common.privacy.masks import Members
 from causalrff.common.queries.base import Checked, SummedQuery, Witness
 from causalrff.common.queries.group import TermPool
+from causalrff.common.queries.kernels import TunedKernels
 from causalrff.common.queries.lending import lent_targets
 from causalrff.common.queries.rows import LENDING_CHUNKS, Rows
-from causalrff.common.queries.site_model import SiteModel
+from causalrff.common.queries.site_model import Curvature, SiteModel
 from causalrff.common.records import (
     Array,
     Record,
@@ -27,12 +28,48 @@ from causalrff.common.records import (
 from causalrff.common.study.plan import Study
 
 MOST_STEPS = 30
+# The features come weightiest first, and this many bring most rows' curvature close to its last.
+LEADING_FEATURES = 64
+
+
+class Wanted(IntEnum):
+    """How much of a loss's curvature is sent. The gradient always goes with it."""
+
+    NOTHING = 0
+    TERMS = 1  # the features keep the curvature that was last sent
+    ALL = 2
+    LEADING = 3  # a rough first step, in a model of only the `LEADING_FEATURES`
+
+    def features(self, shared: int) -> int:
+        """On how many of the `shared` features a loss is then lent."""
+        return min(shared, LEADING_FEATURES) if self == Wanted.LEADING else shared
+
+
+def takes_shortcuts(kernels: TunedKernels, study: Study, index: int) -> bool:
+    """Whether the `study`'s model at an `index` of the `kernels` may step without `Wanted.ALL`."""
+    likelihood = kernels.basis.likelihood(kernels.models(study)[index])
+    return kernels.is_large and not likelihood.is_quadratic
+
+
+@dataclass(frozen=True, eq=False)
+class Shortcut(Record):
+    wanted: Array  # (): a `Wanted`
 
 
 @dataclass(frozen=True, eq=False)
 class NewtonStep(Record):
     terms: Array  # which of the pool's candidates had columns
     mean: Array  # the group's weights: for its shared features, and then for those terms
+    shortcut: Shortcut | None = None
+
+    @property
+    def wanted(self) -> Wanted:
+        """What was sent of the loss that it minimises."""
+        return Wanted(int(self.shortcut.wanted)) if self.shortcut else Wanted.ALL
+
+    @property
+    def term_weights(self) -> Array:
+        return self.mean[len(self.mean) - len(self.terms) :]
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,13 +99,10 @@ class FitState(Checked):
             shared = group.most_shared(study, index)
             for step in path.steps:
                 self.check_terms(index, step.terms)
-                expect_shape("mean", step.mean, shared + len(step.terms))
-
-
-class Wanted(IntEnum):
-    NOTHING = 0
-    TERMS = 1  # the features' own curvature is known, since the loss is quadratic
-    ALL = 2
+                if step.shortcut:
+                    expect_whole("wanted", step.shortcut.wanted, Wanted.TERMS, Wanted.LEADING)
+                    expect(takes_shortcuts(group.kernels, study, index), "there is no shortcut")
+                expect_shape("mean", step.mean, step.wanted.features(shared) + len(step.terms))
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,14 +117,18 @@ class FitRequest(Checked):
 
     def sizes(self, study: Study, index: int) -> tuple[int, int]:
         """For the `study`'s model at this `index`: how many weights are known, and wanted."""
-        shared = self.state.pool.group.most_shared(study, index)
-        size = (shared + len(self.terms_of(index))) * (self.wanted[index] != Wanted.NOTHING)
-        return shared if self.wanted[index] == Wanted.TERMS else 0, int(size)
+        wanted = Wanted(self.wanted[index])
+        shared = wanted.features(self.state.pool.group.most_shared(study, index))
+        size = (shared + len(self.terms_of(index))) * (wanted != Wanted.NOTHING)
+        return shared if wanted == Wanted.TERMS else 0, size
 
     def check(self, site: Witness) -> None:
         pool = self.state.pool
         expect(pool.group.clearance, "this group lends nothing")
-        expect_whole("wanted", self.wanted, 0, Wanted.ALL, len(self.state.paths))
+        expect_whole("wanted", self.wanted, 0, Wanted.LEADING, len(self.state.paths))
+        for index in np.flatnonzero(self.wanted == Wanted.LEADING).tolist():
+            allowed = takes_shortcuts(pool.group.kernels, site.rows.study, index)
+            expect(allowed, "there is no shortcut")
         expect_whole("terms", self.terms, 0, len(pool.cleared) - 1, range(len(pool.cleared) + 1))
         expect(np.all(np.diff(self.terms) > 0), "the terms do not rise")
 
@@ -109,11 +147,21 @@ class LentLosses(Record):
     models: tuple[LentLoss, ...]
 
 
+@dataclass(frozen=True, eq=False)
+class _Followed:
+    """A step as one site took it."""
+
+    step: NewtonStep
+    design: Design
+    weights: Array  # the site's own
+    predictions: dict[int, Array] = field(default_factory=dict)  # for each chunk
+
+
 class Lender:
     """Follows the steps of the model at an `index` on a site's `rows`, for a `pool`'s group."""
 
     def __init__(self, rows: Rows, pool: TermPool, index: int) -> None:
-        group, self._pool = pool.group, pool
+        group, self._pool, self._index = pool.group, pool, index
         guarded = group.clearance is None or group.clearance.few_events
         targets = lent_targets(rows, group.kernels.layout, group.members, guarded)[index]
         self.model = SiteModel(rows, group.kernels, index, group.own, targets, LENDING_CHUNKS)
@@ -121,8 +169,9 @@ class Lender:
         shared = group.shared_features(rows.study, index)
         self._own_shared, self.shared = int(shared[self._member]), int(shared.max())
         self._steps: tuple[NewtonStep, ...] = ()
-        self._followed: list[tuple[bytes, Design, Array, dict[int, Array]]] = []
-        self._last: tuple[object, Departures] | None = None
+        self._followed: list[_Followed] = []
+        self._last: tuple[object, Departures | RowDepartures] | None = None
+        self._curvature: tuple[object, Curvature] | None = None
 
     @classmethod
     def at(cls, rows: Rows, state: FitState, index: int, steps: int | None = None) -> "Lender":
@@ -135,72 +184,97 @@ class Lender:
             lender._follow(lender._steps)
         return lender
 
+    def forget(self) -> None:
+        """Free its matrices. `at` would follow the steps again."""
+        self.model.rows.forget(("lender", self._index))
+
     @property
     def latest(self) -> tuple[Design, Array]:
         """The design of the last step, and the site's own weights after it."""
         self._follow(self._steps)
-        return self._followed[-1][1:3]
+        return self._followed[-1].design, self._followed[-1].weights
 
-    def path(self, index: int) -> Array:
-        """The `Path` of the chunk with this `index`."""
-        for _, design, weights, found in self._followed:
-            if index not in found:
-                found[index] = self.model.predictions(design, weights, index)
-        return np.column_stack(
-            [self.model.no_path(index), *(each[3][index] for each in self._followed)]
-        )
+    @property
+    def curvature(self) -> Curvature:
+        """That which was last sent in full, for the steps so far."""
+        full = [at for at, each in enumerate(self._followed) if each.step.wanted == Wanted.ALL]
+        steps = max(full, default=0)
+        if self._curvature is None or self._curvature[0] != self._key(steps):
+            design, path = self._design(np.zeros(0, np.int64)), partial(self.path, steps=steps)
+            found = self.model.departures(design, path, None, np.zeros(len(design.part)))[1]
+            self._curvature = self._key(steps), found
+        return self._curvature[1]
 
-    def lent(self, terms: Array) -> Quadratic:
-        """The loss in the group's shared features and these `terms`, about the last step."""
-        design, places = (
-            self._design(terms),
-            np.flatnonzero(self._pool.lent_by(self._member)[terms]),
-        )
-        leading = np.arange(self._own_shared)
+    def path(self, index: int, steps: int | None = None) -> Array:
+        """The `Path` of the chunk with this `index`, or its first `steps`."""
+        followed = self._followed[:steps]
+        for each in followed:
+            if index not in each.predictions:
+                each.predictions[index] = self.model.predictions(each.design, each.weights, index)
+        found = [each.predictions[index] for each in followed]
+        return np.column_stack([self.model.no_path(index), *found])
+
+    def lent(self, terms: Array, wanted: Wanted) -> Quadratic:
+        """The `wanted` loss in the group's features and these `terms`, about the last step."""
+        design, shared = self._design(terms, wanted), wanted.features(self.shared)
+        places = np.flatnonzero(self._pool.lent_by(self._member)[terms])
+        leading = np.arange(wanted.features(self._own_shared))
         columns = np.append(leading, design.features.size + places)
-        loss = self._departures(terms).integrated(columns, self._loading(design)[columns])
-        return loss.placed(np.append(leading, self.shared + places), self.shared + len(terms))
+        loss = self._departures(terms, wanted).integrated(columns, self._loading(design)[columns])
+        return loss.placed(np.append(leading, shared + places), shared + len(terms))
 
     def _follow(self, steps: tuple[NewtonStep, ...]) -> None:
         for turn, step in enumerate(steps):
-            if [each[0] for each in self._followed[turn : turn + 1]] != [step.digest]:
+            if [each.step.digest for each in self._followed[turn : turn + 1]] != [step.digest]:
                 del self._followed[turn:]
-                design = self._design(step.terms)
-                centre = np.zeros(len(design.part))
-                centre[: self._own_shared] = step.mean[: self._own_shared]
-                centre[design.features.size : design.shareable] = step.mean[self.shared :]
-                weights = self._departures(step.terms).weights(centre * self._loading(design))
+                design, own = (
+                    self._design(step.terms, step.wanted),
+                    step.wanted.features(self._own_shared),
+                )
+                centre, terms = (
+                    np.zeros(len(design.part)),
+                    slice(design.features.size, design.shareable),
+                )
+                centre[:own], centre[terms] = step.mean[:own], step.term_weights
+                departures = self._departures(step.terms, step.wanted)
+                weights = departures.weights(centre * self._loading(design))
                 # Terms without weight would only slow every later pass.
                 used = np.ones(len(weights), bool)
-                used[design.features.size : design.shareable] = step.mean[self.shared :] != 0
-                kept = self._design(step.terms[step.mean[self.shared :] != 0])
-                self._followed.append((step.digest, kept, weights[used], {}))
+                used[terms] = step.term_weights != 0
+                kept = self._design(step.terms[used[terms]], step.wanted)
+                self._followed.append(_Followed(step, kept, weights[used]))
         del self._followed[len(steps) :]
 
-    def _design(self, terms: Array) -> Design:
-        return self.model.design(self._pool.candidates.take(terms).terms)
+    def _design(self, terms: Array, wanted: Wanted = Wanted.ALL) -> Design:
+        leading = LEADING_FEATURES if wanted == Wanted.LEADING else None
+        return self.model.design(self._pool.candidates.take(terms).terms, leading)
 
     def _loading(self, design: Design) -> Array:
         loading = np.ones(len(design.part))
         loading[1 : design.features.size] = np.sqrt(self._within)
         return loading
 
-    def _departures(self, terms: Array) -> Departures:
+    def _key(self, steps: int | None = None) -> tuple[bytes, ...]:
+        """What the loss after so many `steps` depends on."""
+        followed = [] if self.model.likelihood.is_quadratic else self._followed[:steps]
+        return tuple(each.step.digest for each in followed)
+
+    def _departures(self, terms: Array, wanted: Wanted) -> Departures | RowDepartures:
         """Under the tuned prior, never a revised one: each other prior would give new sums."""
-        path = (
-            () if self.model.likelihood.is_quadratic else tuple(each[0] for each in self._followed)
-        )
-        if self._last is None or self._last[0] != (path, terms.tobytes()):
-            design = self._design(terms)
+        wanted = Wanted.TERMS if self.model.likelihood.is_quadratic else wanted
+        key = self._key(), terms.tobytes(), wanted
+        if self._last is None or self._last[0] != key:
+            design = self._design(terms, wanted)
             features = np.where(
                 np.arange(design.features.size) < self._own_shared, 1 - self._within, 1
             )
             features[0] = design.features.own_level if self._own_shared else 1
             variances = np.concatenate([features, np.zeros(len(terms)), design.own_variances])
-            self._last = (
-                (path, terms.tobytes()),
-                Departures(self.model.loss(design, self.path), variances),
-            )
+            held = self.curvature if wanted == Wanted.TERMS else None
+            departures, curvature = self.model.departures(design, self.path, held, variances)
+            self._last = key, departures
+            if wanted == Wanted.ALL:
+                self._curvature = self._key(), curvature
         return self._last[1]
 
 
@@ -239,7 +313,7 @@ class FitQuery(SummedQuery[FitRequest, LentLosses]):
                 request.sizes(rows.study, index),
             )
             model = lender.model
-            loss = lender.lent(request.terms_of(index)) * model.noise
+            loss = lender.lent(request.terms_of(index), Wanted(wanted)) * model.noise
             used = np.count_nonzero(~np.isnan(model.targets[rows.leading(LENDING_CHUNKS)]))
             squares = loss.squares if model.likelihood.is_quadratic else 0
             totals = np.array(

@@ -27,8 +27,9 @@ class KeepQuery(OwnQuery[FinalFit, Unasked]):
     def weights(self, rows: Rows, request: FinalFit) -> SiteWeights:
         """What the site with these `rows` keeps, for the fit in the `request`."""
         models = request.at_home(rows)
-        competing = models[COMPETING_EVENT].weights() if COMPETING_EVENT in models else None
-        return replace(models[OUTCOME].weights(), competing=competing)
+        kept, competing = models[OUTCOME].kept, models.get(COMPETING_EVENT)
+        assert kept
+        return replace(kept, competing=competing.kept if competing else None)
 
 
 KEEP = KeepQuery()

@@ -26,6 +26,11 @@ _LEARNED_FREQUENCIES = np.array([0.75, 1.5, 2.25])
 # Events say so much less of an effect than of a baseline that the baseline sets the relevances. An
 # input that it does without keeps the untuned one, in case it modifies the effect on a hazard.
 _LEAST_HAZARD_RELEVANCE = 1.0
+# From here on arithmetic is most of a study's time, and no one feature moves a row's fit far.
+_LARGE_STUDY_ROWS = 10_000
+# A direction is left out if all the rows would bring less than this share s of its prior precision.
+# That costs s² times the error of one well-known weight. A small study's variances are less sure.
+_LEAST_INFORMATION, _LEAST_INFORMATION_IF_LARGE = 0.003, 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +48,11 @@ class TunedKernels(Checked):
     @property
     def layout(self) -> Layout:
         return self.basis.layout
+
+    @property
+    def is_large(self) -> bool:
+        """Whether the study has the rows for which shortcuts are both safe and worth taking."""
+        return bool(self.layout.roster.rows.sum() >= _LARGE_STUDY_ROWS)
 
     def models(self, study: Study) -> list[NuisanceModel]:
         """The nuisance models of the `study`."""
@@ -115,8 +125,9 @@ def _features(
     if model == RECORDED:  # which only weights what the outcome model leaves
         most = len(basis.covariance) + 50
     relevance = parameters[RELEVANCES:]
+    least = _LEAST_INFORMATION_IF_LARGE if kernels.is_large else _LEAST_INFORMATION
     found = principal_features(
-        priors, basis.standardiser, basis.covariance, relevance, drawn, frequencies, most
+        priors, basis.standardiser, basis.covariance, relevance, drawn, frequencies, most, least
     )
     if is_one_for_all(roster, model):
         lent = budgets(roster, roster.everybody, model) - reserves(roster, roster.everybody)

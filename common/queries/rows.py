@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Iterator
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from threading import get_ident
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
@@ -20,6 +21,8 @@ DEFAULT_CACHE_BYTES = 1 << 30
 # A site lends from at most 262,144 rows, whose features fit the cache. More would hardly sharpen a
 # few hundred shared weights. Its own models, and every score, use all of its rows.
 LENDING_CHUNKS = 128
+# Past the budget, each thread still keeps what it is working on: a chunk, and one model's features.
+_AT_HAND = 2
 
 T = TypeVar("T")
 
@@ -80,6 +83,7 @@ class Rows:
         self._stage: Hashable = None
         self._cache: dict[Hashable, Any] = {}
         self._cached_bytes = 0
+        self._at_hand: dict[int, dict[Hashable, Any]] = {}  # by thread, the latest last
         self._latest: dict[Hashable, tuple[Hashable, Any]] = {}
 
         coarse, fine = row_hashes(cohort, np.float32), row_hashes(cohort, np.float64)
@@ -178,7 +182,7 @@ class Rows:
     def enter(self, stage: Hashable) -> None:
         """Name the `stage` that the next cached values derive from, and forget any other's."""
         if stage != self._stage:
-            self._stage, self._cache, self._cached_bytes = stage, {}, 0
+            self._stage, self._cache, self._cached_bytes, self._at_hand = stage, {}, 0, {}
 
     def cached(
         self, key: Hashable, make: Callable[[], MeasuredT], *, always: bool = False
@@ -187,10 +191,15 @@ class Rows:
         if key in self._cache:
             found: MeasuredT = self._cache[key]
             return found
-        value = make()
+        at_hand: dict[Hashable, MeasuredT] = self._at_hand.setdefault(get_ident(), {})
+        value = at_hand.pop(key) if key in at_hand else make()
         if always or self._cached_bytes + value.nbytes <= self._cache_bytes:
             self._cached_bytes += value.nbytes
             self._cache[key] = value
+        else:
+            at_hand[key] = value
+            if len(at_hand) > _AT_HAND:
+                del at_hand[next(iter(at_hand))]
         return value
 
     def latest(self, slot: Hashable, key: Hashable, make: Callable[[], T]) -> T:
@@ -199,6 +208,10 @@ class Rows:
             self._latest[slot] = key, make()
         found: T = self._latest[slot][1]
         return found
+
+    def forget(self, slot: Hashable) -> None:
+        """Free whatever `latest` keeps in this `slot`."""
+        self._latest.pop(slot, None)
 
 
 def _by_cluster(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from causalrff.common.kernels.terms import Terms
+from causalrff.common.kernels.terms import Term
 from causalrff.common.models.fitted import PosteriorModel, SiteWeights
 from causalrff.common.models.linear import Quadratic
 from causalrff.common.models.nuisance import COMPETING_EVENT
@@ -39,17 +39,11 @@ class Fit(Record):
         """Each site's request by its place. `make` gives one for each group, from its fit."""
         return by_site((final.group for final in self.finals), map(make, self.finals))
 
-    def terms(self, index: int) -> Terms:
-        """Those that the model at this `index` chose."""
-        return (
-            self.finals[0].state.pool.candidates.take(self.finals[0].posteriors[index].terms).terms
-        )
-
 
 def fit(session: Session, peers: Peers) -> Fit:
     """Fit the `session`'s models in the groups of these `peers`. Each site then keeps its own."""
     fitting = _Fitting(session, peers)
-    fitting.settle(_STEPS_BEFORE_TERMS)
+    fitting.settle(max(model.rough_steps for model in fitting.models) + _STEPS_BEFORE_TERMS)
     growing = list(range(len(fitting.models))) if fitting.candidates.is_open() else []
     for _ in range(_TERM_ROUNDS):
         if growing:
@@ -77,42 +71,9 @@ class _Fitting:
 
     def grow(self, growing: list[int]) -> list[int]:
         """One round of nominating, counting and choosing. Gives the models whose terms changed."""
-        session, terms, inputs = self._session, self.candidates.terms, self._kernels.layout.inputs
         before = [set(model.terms) for model in self.models]
-        present = [[terms[at] for at in model.terms] for model in self.models]
-        states, requests = self._states(), {}
-        for site in self._nominating():
-            requests[site] = NominateRequest(states[self._peers.group_of[site]], np.array(growing))
-        replies = session.each(NOMINATE, requests)
-        earned = [[terms[at] for at in m.terms if at not in self._offered] for m in self.models]
-        proposed = {index: offers(self._nuisances, earned, index) for index in range(len(present))}
-        offered = {index: set(each) - set(earned[index]) for index, each in proposed.items()}
-        for place, index in enumerate(growing):
-            nominated = [reply.of_model(place) for reply in replies]
-            more = proposals(present[index], nominated, inputs, self._nuisances[index].parts)
-            proposed[index] = list(dict.fromkeys(proposed[index] + more))
-        admitted, covariates = (
-            self.candidates.admit(session, proposed),
-            len(session.study.covariates),
-        )
-        prices = {
-            index: {
-                at: OFFERED_PRICE if terms[at] in offered[index] else price(terms[at], covariates)
-                for at in [*before[index], *places]
-            }
-            for index, places in admitted.items()
-            if set(places) - before[index]
-        }
-        # Two models must not keep each other's term at the offered price.
-        self._offered = {
-            at for each in prices.values() for at, cost in each.items() if cost == OFFERED_PRICE
-        } | {
-            at
-            for index, each in enumerate(before)
-            if index not in prices
-            for at in each & self._offered
-        }
-        if prices:
+        proposed, offered = self._proposed(growing)
+        if prices := self._priced(self.candidates.admit(self._session, proposed), offered):
             self._step(prices)
         return [
             index for index, model in enumerate(self.models) if set(model.terms) != before[index]
@@ -134,8 +95,7 @@ class _Fitting:
     ) -> PosteriorModel:
         study, kernels = self._session.study, self._kernels
         sent = [final.posteriors[index] for final in finals]
-        chosen = finals[0].state.pool.candidates.take(sent[0].terms).terms
-        design, weights = self._peers.groups[0].design(study, index, chosen), []
+        design, weights = self._peers.groups[0].design(study, index, finals[0].terms(index)), []
         for group, each, loss in zip(self._peers.groups, sent, known, strict=True):
             prior = SitePrior(design, loss, each.variances, group.within[index])
             found = prior.distribution()
@@ -159,6 +119,49 @@ class _Fitting:
             self._peers.group_of,
             tuple(weights),
         )
+
+    def _proposed(self, growing: list[int]) -> tuple[dict[int, list[Term]], dict[int, set[Term]]]:
+        """Each model's candidates, and those offered to it. The `growing` ones get nominations."""
+        terms, inputs, states = self.candidates.terms, self._kernels.layout.inputs, self._states()
+        requests = {
+            site: NominateRequest(states[self._peers.group_of[site]], np.array(growing))
+            for site in self._nominating()
+        }
+        replies = self._session.each(NOMINATE, requests)
+        earned = [[terms[at] for at in m.terms if at not in self._offered] for m in self.models]
+        proposed = {index: offers(self._nuisances, earned, index) for index in range(len(earned))}
+        offered = {index: set(each) - set(earned[index]) for index, each in proposed.items()}
+        for place, index in enumerate(growing):
+            present = [terms[at] for at in self.models[index].terms]
+            nominated = [reply.of_model(place) for reply in replies]
+            more = proposals(present, nominated, inputs, self._nuisances[index].parts)
+            proposed[index] = list(dict.fromkeys(proposed[index] + more))
+        return proposed, offered
+
+    def _priced(
+        self, admitted: dict[int, list[int]], offered: dict[int, set[Term]]
+    ) -> dict[int, dict[int, float]]:
+        """For each model with new `admitted` candidates, what each must gain, unless `offered`."""
+        terms, covariates = self.candidates.terms, len(self._session.study.covariates)
+        present = [set(model.terms) for model in self.models]
+        prices = {
+            index: {
+                at: OFFERED_PRICE if terms[at] in offered[index] else price(terms[at], covariates)
+                for at in [*present[index], *places]
+            }
+            for index, places in admitted.items()
+            if set(places) - present[index]
+        }
+        # Two models must not keep each other's term at the offered price.
+        self._offered = {
+            at for each in prices.values() for at, cost in each.items() if cost == OFFERED_PRICE
+        } | {
+            at
+            for index, each in enumerate(present)
+            if index not in prices
+            for at in each & self._offered
+        }
+        return prices
 
     def _states(self) -> list[FitState]:
         return [

@@ -6,21 +6,34 @@ from causalrff.common.models.linear import Quadratic
 from causalrff.common.models.peers import borrowed_priors
 from causalrff.common.models.selection import Scales, revised_scales, select_terms
 from causalrff.common.privacy.fixed_point import STANDARD
-from causalrff.common.queries.fit import LentLoss, NewtonPath, NewtonStep, Wanted
-from causalrff.common.queries.home import GroupPosterior
+from causalrff.common.queries.fit import (
+    LentLoss,
+    NewtonPath,
+    NewtonStep,
+    Shortcut,
+    Wanted,
+    takes_shortcuts,
+)
+from causalrff.common.queries.home_fit import GroupPosterior
 from causalrff.common.records import Array, symmetric, triangle, triangle_size
 from causalrff.common.study.plan import Study
 from causalrff.server.pipeline.peers import Peers
 
 # The sites' own steps finish the work, so the shared ones stop at this gain for each row.
 _SETTLED = 5e-4
+_NEARLY_SETTLED = 10 * _SETTLED  # from here, one full Newton step is enough
 _REVISIONS, _LAST_REVISIONS = 2, 4  # of the prior, at each step and at the end
+_ROUGH_STEPS = 3  # as many as a strong logistic model needs to come close
+# In a logit, this changes the curvature of a term's rows by at most a factor of two. Past that,
+# steps under the old curvature could swing ever wider.
+_LARGEST_TERM_MOVE = 0.69
 
 
 class SharedModel:
     """The `study`'s model at an `index`, in each of the `peers`' groups that lend.
 
     Attributes:
+        rough_steps: How many first steps are in the leading features alone.
         terms: The prior variance of each chosen term, by its place among the candidates.
         trace: For each round, how far the loss would still have moved, for each row.
     """
@@ -29,7 +42,9 @@ class SharedModel:
         kernels = peers.groups[0].kernels
         self._peers, self._index = peers, index
         self._features = kernels.features(study, index)
-        self._quadratic = kernels.basis.likelihood(kernels.models(study)[index]).is_quadratic
+        likelihood = kernels.basis.likelihood(kernels.models(study)[index])
+        self._quadratic, self._unit = likelihood.is_quadratic, likelihood.sd
+        self.rough_steps = _ROUGH_STEPS * takes_shortcuts(kernels, study, index)
         self._noise = kernels.noise(index) if self._quadratic else 1.0
         self._lending = [at for at, group in enumerate(peers.groups) if group.clearance]
         self._shared = [
@@ -44,12 +59,17 @@ class SharedModel:
 
     @property
     def settled(self) -> bool:
-        return not self._lending or (bool(self.trace) and self.trace[-1] < _SETTLED)
+        # The trace is a round late, and has not seen the first step in all the features.
+        begun = len(self.trace) > (self.rough_steps and self.rough_steps + 1)
+        return not self._lending or (begun and self.trace[-1] < _SETTLED)
 
     @property
     def wanted(self) -> Wanted:
         """What a further step needs."""
-        return Wanted.TERMS if self._quadratic and self._losses else Wanted.ALL
+        if len(self.trace) <= self.rough_steps:
+            return Wanted.LEADING if len(self.trace) < self.rough_steps else Wanted.ALL
+        holds = self._quadratic or (self.rough_steps and self._is_steady())
+        return Wanted.TERMS if holds else Wanted.ALL
 
     def path(self, group: int) -> NewtonPath:
         """The steps so far of the `group` at this place. A quadratic loss needs only its last."""
@@ -57,6 +77,7 @@ class SharedModel:
 
     def step(self, totals: list[LentLoss], asked: Array, prices: Array) -> None:
         """Choose among the `asked` candidates at their `prices`, given each group's `totals`."""
+        wanted = self.wanted
         losses = [self._loss(place, total) for place, total in enumerate(totals)]
         _, self._rows, unsettled = np.sum([total.totals for total in totals], axis=0)
         self.trace.append(unsettled / max(self._rows, 1))
@@ -65,16 +86,18 @@ class SharedModel:
             variances = select_terms(losses, self._scales, variances, prices)
         chosen = np.flatnonzero(variances)
         self.terms = dict(zip(asked[chosen].tolist(), variances[chosen], strict=True))
-        columns = [np.append(np.arange(shared), shared + chosen) for shared in self._shared]
+        sizes = [wanted.features(shared) for shared in self._shared]
+        columns = [np.append(np.arange(shared), shared + chosen) for shared in sizes]
+        shortcut = Shortcut(np.array(wanted)) if self.rough_steps and wanted != Wanted.ALL else None
         self._losses = [loss.take(at) for loss, at in zip(losses, columns, strict=True)]
         self._revise(_REVISIONS)
         for group, shared, loss, at in zip(
-            self._lending, self._shared, self._losses, columns, strict=True
+            self._lending, sizes, self._losses, columns, strict=True
         ):
             prior = Quadratic.prior(np.append(self._scales.features[:shared], variances[chosen]))
             mean = np.zeros(shared + len(asked))
             mean[at] = (loss * (1 / self._scales.noise) + prior).minimum()
-            self._steps[group].append(NewtonStep(asked, mean))
+            self._steps[group].append(NewtonStep(asked, mean, shortcut))
 
     def posteriors(self) -> tuple[list[GroupPosterior], list[Quadratic]]:
         """For each group: what its sites are sent, and all that is known of its weights.
@@ -112,6 +135,21 @@ class SharedModel:
         return [
             GroupPosterior(*common, triangle(each.precision), each.shift) for each in sent
         ], known
+
+    def _is_steady(self) -> bool:
+        """Whether the weights are still near where the curvature was last found."""
+        for steps in (self._steps[group] for group in self._lending):
+            full = max(at for at, step in enumerate(steps) if step.wanted == Wanted.ALL)
+            # That curvature is about the step before.
+            then, now = (
+                dict(zip(step.terms.tolist(), step.term_weights, strict=True))
+                for step in (steps[full - 1], steps[-1])
+            )
+            moved = max((abs(now.get(t, 0) - then.get(t, 0)) for t in then | now), default=0)
+            limit = _NEARLY_SETTLED if full == len(steps) - 1 else _SETTLED
+            if moved > _LARGEST_TERM_MOVE * self._unit or self.trace[-1] > limit:
+                return False
+        return True
 
     def _revise(self, steps: int) -> None:
         terms, rows = np.array(list(self.terms.values())), self._rows * self._quadratic

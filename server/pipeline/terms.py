@@ -17,6 +17,9 @@ from causalrff.server.pipeline.votes import clear_cells
 
 # New candidates for one model in a round: at most this many, and a third of what its rows allow.
 _MOST_NEW, _LEAST_NEW = 60, 12
+# As many as three sites nominate. Every pair of candidates must be counted, and a term that no site
+# ranks high, and no two sites name, is seldom real.
+_MOST_NOMINATED = 36
 
 
 def proposals(
@@ -34,6 +37,9 @@ def proposals(
     for terms in nominated:
         for rank, term in enumerate(terms.each):
             scores[term] = scores.get(term, 0) + 1 / (1 + rank)
+    scores = {
+        term: scores[term] for term in sorted(scores, key=lambda t: -scores[t])[:_MOST_NOMINATED]
+    }
     for term in present:
         # About as promising as one site's third choice.
         for other in _relatives(term, inputs, parts):

@@ -12,7 +12,7 @@ from causalrff.common.kernels.terms import Factor, Shape, Term, Terms
 from causalrff.common.queries.candidates import Candidates
 from causalrff.common.queries.cells import CELLS, CellRequest
 from causalrff.common.queries.describe import DESCRIBE, SharedInputs
-from causalrff.common.queries.fit import FIT, NewtonPath, NewtonStep
+from causalrff.common.queries.fit import FIT, NewtonPath, NewtonStep, Wanted
 from causalrff.common.queries.ranks import RANKS
 from causalrff.common.queries.signature import SIGNATURE
 from causalrff.common.queries.tune import TUNE
@@ -121,6 +121,12 @@ def test_more_weights_than_the_rows_cover_are_refused():
     path = NewtonPath((NewtonStep(np.zeros(0, np.int64), np.zeros(240 // 3 + 1)),))
     longer = replace(run.request, state=replace(state, paths=(path,) * len(state.paths)))
     assert "wrong shape" in run.refusal(FIT, longer)
+
+
+def test_a_small_study_gives_no_further_sums_by_a_rough_step():
+    run = Paused(FIT)
+    rough = replace(run.request, wanted=np.full(len(run.request.wanted), Wanted.LEADING))
+    assert "no shortcut" in run.refusal(FIT, rough)
 
 
 def test_a_query_cannot_be_asked_without_end():

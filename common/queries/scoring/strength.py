@@ -14,7 +14,7 @@ from causalrff.common.models.nuisance import OUTCOME, PROPENSITY
 from causalrff.common.models.regression import UNSHRUNK, regress
 from causalrff.common.privacy.fixed_point import WIDE
 from causalrff.common.queries.base import SummedQuery
-from causalrff.common.queries.home import HomeModel
+from causalrff.common.queries.home_model import HomeModel
 from causalrff.common.queries.lending import prepared
 from causalrff.common.queries.rows import Rows
 from causalrff.common.queries.scoring.patients import outcome_units
@@ -84,7 +84,7 @@ def _predicted(rows: Rows, request: ScoreRequest, patients: Nuisances, blank: Ar
 
     def mean(model: HomeModel) -> Array:
         # A site's own columns are the rare ones, whose few patients would make up the whole sum.
-        design, weights = model.design, model.posterior.mean.copy()
+        design, weights = model.design, model.mean.copy()
         weights[design.shareable :] = 0
         return model.likelihood.mean(design.predictions(design.columns(covariates, blank), weights))
 

@@ -1,5 +1,7 @@
 """Each row's exposure in a hazard's Poisson loss: the baseline hazard that it has met."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from causalrff.common.models.hazards import Stays, rates
@@ -83,4 +85,4 @@ class Exposure:
         overall = rates(weighted.sum(axis=1), plain.sum(axis=1))[:, None]
         exposure = stays.cumulative(self._levels * rates(plain, weighted) * overall) + self._least
         rate = likelihood.linearise(path, targets * likelihood.centre / exposure)
-        return Linearised(rate.weights * exposure / likelihood.centre, rate.responses)
+        return replace(rate, weights=rate.weights * exposure / likelihood.centre)

@@ -36,7 +36,7 @@ def model_terms(study: Study, fitted: Fit) -> Iterator[ModelTerm]:
     """The shared terms of each of the `study`'s `fitted` models."""
     kernels = fitted.finals[0].group.kernels
     for index, model in enumerate(kernels.models(study)):
-        for term in fitted.terms(index).each:
+        for term in fitted.finals[0].terms(index).each:
             words = {f: _words(study, kernels.layout.inputs, f) for f in term.factors}
             slopes = " × ".join(words[f] for f in term.factors if f.shape == Shape.SLOPE)
             steps = " and ".join(words[f] for f in term.factors if f.shape != Shape.SLOPE)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from causalrff.common.models.linear import Departures, Quadratic, held_out_shifts
+from causalrff.common.models.linear import Departures, Quadratic, RowDepartures, held_out_shifts
 
 
 def problem(rows=30, size=5):
@@ -50,3 +50,12 @@ def test_draws_have_the_posterior_s_spread():
     draws = posterior.draws(4000)
     np.testing.assert_allclose(draws[0], posterior.mean, rtol=1e-5)
     np.testing.assert_allclose(np.cov(draws[1:].T), posterior.covariance, atol=0.003)
+
+
+def test_few_rows_give_the_same_departures_as_their_loss():
+    x, y = problem(rows=3)
+    variances, at, loading = np.array([0.3, 0, 1, 2, 0.1]), np.array([0, 1, 3]), np.arange(1.0, 4)
+    both = Departures(Quadratic(x.T @ x, x.T @ y, y @ y), variances), RowDepartures(x, y, variances)
+    for name in ("precision", "shift", "squares"):
+        np.testing.assert_allclose(*(getattr(each.integrated(at, loading), name) for each in both))
+    np.testing.assert_allclose(*(each.weights(np.arange(5.0)) for each in both))

@@ -79,7 +79,7 @@ def test_each_site_s_model_is_that_of_all_the_rows_fitted_in_one_place(binary, i
 
     start, options = np.zeros(pooled.shape[1]), {"ftol": 1e-14}
     central = pooled @ minimize(objective, start, jac=True, method="L-BFGS-B", options=options).x
-    federated = np.concatenate([x @ m.posterior.mean for x, m in zip(columns, models, strict=True)])
+    federated = np.concatenate([x @ m.mean for x, m in zip(columns, models, strict=True)])
     assert np.linalg.norm(federated - central) < 0.01 * np.linalg.norm(central)
 
 
@@ -106,14 +106,16 @@ def test_threads_and_the_cache_change_no_bit_of_a_model():
     study, fit, (rows,) = fitted(world, model={"frequencies": 8})
     with ThreadPoolExecutor(3) as pool:
         other = Rows(study, rows.cohort, rows.site, cache_bytes=0, pool=pool)
-        first, second = (fit.finals[0].at_home(each)[OUTCOME].weights() for each in (rows, other))
+        first, second = (fit.finals[0].at_home(each)[OUTCOME].kept for each in (rows, other))
     assert first.digest == second.digest
 
 
 def test_both_models_find_a_confounding_product_that_neither_factor_shows():
     _, fit, _ = fitted(hard_worlds.product(0))
     for index in range(2):
-        used = [[factor.input for factor in term.factors] for term in fit.terms(index).each]
+        used = [
+            [factor.input for factor in term.factors] for term in fit.finals[0].terms(index).each
+        ]
         assert [0, 1] in used and len(used) < 5
 
 
@@ -124,7 +126,7 @@ def test_a_step_is_found_at_its_knot_and_a_site_moves_it_to_the_true_cut():
     _, fit, rows = fitted(world)
     knots = fit.model.design.inputs.knots_of(3)
     nearest = Factor(3, Shape.ABOVE, int(np.abs(knots - 0.4637).argmin()))
-    assert Term(0, (nearest,)) in fit.terms(0).each
+    assert Term(0, (nearest,)) in fit.finals[0].terms(0).each
     model, site = fit.finals[0].at_home(rows[0])[OUTCOME], world.sites[0]
     predicted = model.likelihood.mean(model.predictions(site.covariates))[:, 0]
     assert np.abs(predicted - site.control - 8 * (site.covariates[:, 3] > 0.4637)).max() < 1.5
