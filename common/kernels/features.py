@@ -58,10 +58,9 @@ class Features(Record):
 
     def common(self, size: int) -> "Features":
         """Only so many leading features, and no site's own level: a model that sites have alike."""
-        cut = {name: getattr(self, name)[..., :size] for name in _BY_FEATURE}
         # One arm cannot show that a rare input changes the effect, so it moves only the baseline.
         slopes = self.slope_variance * np.where(np.arange(len(self.slope_variance)), 1e-6, 1)
-        return replace(self, own_level=np.array(0.0), slope_variance=slopes, **cut)
+        return replace(self.leading(size), own_level=np.array(0.0), slope_variance=slopes)
 
     def __call__(self, linear: Array) -> Array:
         """(rows, features) in float32, from a `Standardiser`'s `linear` columns."""
