@@ -7,6 +7,7 @@ from functools import partial
 from threadpoolctl import threadpool_limits
 
 from benchmarks.accuracy import (
+    arms,
     confounding,
     families,
     hard,
@@ -19,7 +20,7 @@ from benchmarks.accuracy import (
 )
 from benchmarks.pages import fill
 
-MODULES = (ihdp, families, public, hard, confounding, shift, scale, survival, questions)
+MODULES = (ihdp, families, public, hard, confounding, shift, scale, survival, questions, arms)
 
 
 def main() -> None:

@@ -11,7 +11,8 @@ STUDIES = 150
 _HEADER = ["Estimate", "Studies", "Bias, in standard errors", "Width", "Coverage"]
 
 
-def _accuracy(block: str, lines: dict[str, list[Figures]]) -> Section:
+def accuracy(block: str, lines: dict[str, list[Figures]]) -> Section:
+    """The `block` with the bias and coverage of each of the `lines`, and their targets."""
     rows, targets = [], []
     for label, runs in lines.items():
         errors, std_errors, held = (
@@ -30,7 +31,7 @@ def _estimands(count: int) -> Section:
         return on_every_core("estimands", question_worlds.in_whom, **axes)
 
     lines = {"`atc`": runs("atc", 0.6), "`ato`, with poor overlap": runs("ato", 2.0)}
-    return _accuracy("estimands", lines)
+    return accuracy("estimands", lines)
 
 
 def _target(count: int) -> Section:
@@ -38,7 +39,7 @@ def _target(count: int) -> Section:
         axes = {"spread": [spread], "bend": [bend], "seed": reporting_seeds(count * 2 // 3)}
         return on_every_core("target", question_worlds.in_a_target, **axes)
 
-    return _accuracy("target", {"Shifted": runs(1.0, 0.0), "And narrower": runs(0.7, 0.3)})
+    return accuracy("target", {"Shifted": runs(1.0, 0.0), "And narrower": runs(0.7, 0.3)})
 
 
 def _external(count: int) -> Section:
@@ -58,7 +59,7 @@ def _external(count: int) -> Section:
         "`att`, binary: 150 against 400 and 300": runs("att", [150], [400, 300], True),
         "`ate`, survival: 450 against 450": on_every_core("external-times", survival, seed=seeds),
     }
-    return _accuracy("external", lines)
+    return accuracy("external", lines)
 
 
 def _new_site(count: int) -> Section:
@@ -67,7 +68,7 @@ def _new_site(count: int) -> Section:
         return on_every_core("new-site", question_worlds.at_a_new_site, **axes)
 
     lines = {"3 sites, τ = 0.5": runs(3, 0.5), "6 sites, τ = 0.5": runs(6, 0.5)}
-    return _accuracy("new-site", lines | {"3 sites, τ = 0": runs(3, 0.0)})
+    return accuracy("new-site", lines | {"3 sites, τ = 0": runs(3, 0.0)})
 
 
 def _targeting(count: int) -> Section:
@@ -82,7 +83,7 @@ def _targeting(count: int) -> Section:
     names = {"autoc": "`autoc`", "highest": "Highest fifth", "lowest": "Lowest fifth"}
     lines = {name: column(varied, key) for key, name in names.items()}
     gains = [each for each in column(varied, "gain") if each and not np.isnan(each["error"])]
-    found, rows = _accuracy("targeting", lines | {"The rule's gain, where there is one": gains}), []
+    found, rows = accuracy("targeting", lines | {"The rule's gain, where there is one": gains}), []
     worlds = {
         "None": runs(0.0, 0.0, seeds[count:][:fewer]),
         "0.3 for all": runs(0.3, 0.0, seeds[-fewer:]),

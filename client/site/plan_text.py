@@ -53,8 +53,8 @@ def describe_plan(study: Study) -> str:
         "Study": study.name,
         "Plan": study.plan_hash,
         "Sites": ", ".join(study.sites) or "none named yet",
-        "Question": f"the effect of {treatment.column} ({treatment.treated} against "
-        f"{treatment.control}) on {outcome.column} ({event}), among {study.population}",
+        "Question": f"the effect of {treatment.column} ({treatment.compared}) "
+        f"on {outcome.column} ({event}), among {study.population}",
         "Eligible": "; ".join(eligible)
         or "every row with a treatment" + " and an outcome" * bool(study.privacy),
         "Covariates": "; ".join(f"{name} ({_range(c)})" for name, c in study.covariates.items()),

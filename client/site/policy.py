@@ -74,14 +74,13 @@ def refusal(policy: Policy, study: Study, cohort: Cohort) -> tuple[wire.Code | N
 
 
 def _size_reasons(policy: Policy, study: Study, cohort: Cohort) -> list[str]:
-    rows, treated = len(cohort.outcome), int(cohort.treatment.sum())
-    reasons = []
+    rows, reasons = len(cohort.outcome), []
     if rows == 0:
         reasons.append(f"no row is eligible for {study.name!r} and has a treatment")
     elif rows < policy.min_rows:
         reasons.append(f"the study keeps {rows} rows, and min_rows is {policy.min_rows}")
-    for arm, size in (("treated", treated), ("control", rows - treated)):
-        if 0 < size < policy.min_arm:
+    for at, arm in reversed(list(enumerate(study.arms))):
+        if 0 < (size := int((cohort.treatment == at).sum())) < policy.min_arm:
             reasons.append(f"the {arm} arm has {size} rows, and min_arm is {policy.min_arm}")
     return reasons
 

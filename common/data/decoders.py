@@ -38,9 +38,14 @@ class LabelDecoder:
         self._codes = Labels(field.mapping.codes)
         self._coded = {self._labels.find(target) for target in field.mapping.values.values()}
         problem, other = {
-            Role.TREATMENT: ("a third treatment value", "leave its rows out by [eligibility]"),
+            Role.TREATMENT: (
+                "a third treatment value",
+                "leave its rows out by [eligibility], or list it in arms",
+            ),
             Role.OUTCOME: ("a third outcome value", "correct the cells"),
         }.get(field.role, ("an undeclared level", "correct the cells"))
+        if field.role is Role.TREATMENT and field.labels[2:]:
+            problem = "an undeclared arm"
         if field.is_status:
             problem, other = "an undeclared status", "add it to competing in the study file"
         self._undeclared = Fault(

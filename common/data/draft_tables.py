@@ -11,6 +11,7 @@ from causalrff.common.data.numbers import parse_number
 from causalrff.common.data.table import Table
 from causalrff.common.errors import InputError
 from causalrff.common.names import counted, fold, listed, quoted
+from causalrff.common.study.limits import MAX_ARMS
 from causalrff.common.study.tables import DAYS_IN
 
 _CONTROL_WORDS = re.compile(r"control|placebo|usual|standard|none|untreated|alive|^no\b|^not\b")
@@ -54,11 +55,17 @@ def _pair(table: Table, column: SampledColumn, yes: str, no: str) -> list[str]:
 
 def treatment_lines(table: Table, column: SampledColumn) -> list[str]:
     """[treatment], for the `column` of `table`."""
+    lines, levels = ["[treatment]", f"column = {toml_text(column.name)}"], column.levels()
+    trial = "# if a trial allocated the treatment at random"
+    if column.is_binary or not 2 < len(levels) <= MAX_ARMS:
+        return [*lines, *_pair(table, column, "treated", "control"), f"# probability = 0.5 {trial}"]
+    arms = sorted(levels, key=lambda s: (not _CONTROL_WORDS.search(fold(s)), s))
     return [
-        "[treatment]",
-        f"column = {toml_text(column.name)}",
-        *_pair(table, column, "treated", "control"),
-        "# probability = 0.5 # if a trial allocated the treatment at random",
+        *lines,
+        f"arms = {toml_text(arms)} # CHECK: the first is the reference, which is a guess",
+        "# To leave an arm out, remove it, and put the others in [eligibility]:",
+        f"# {toml_key(column.name)} = {{ levels = {toml_text(arms[:-1])} }}",
+        f"# probability = {[round(1 / len(arms), 3)] * len(arms)} {trial}",
     ]
 
 

@@ -80,7 +80,7 @@ def cohort_fields(study: Study) -> list[Field]:
     """Every column that `study` reads: in the order of its exclusion reasons, then the rest."""
     treatment, outcome = study.treatment, study.outcome
     analysed = [
-        Field(treatment.column, Role.TREATMENT, (treatment.control, treatment.treated)),
+        Field(treatment.column, Role.TREATMENT, treatment.labels),
         replace(
             Field(outcome.column, Role.OUTCOME, outcome.labels, outcome.min, outcome.max),
             is_status=bool(outcome.time_columns),

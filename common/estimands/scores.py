@@ -148,14 +148,24 @@ class ThoseInArm(Estimand):
 
 
 class ThoseInEquipoise(Estimand):
-    """E[e·(1 − e)·Y(arm)] / E[e·(1 − e)], by overlap weights. No propensity is divided by."""
+    """E[h·Y(arm)] / E[h] for h = 1 / Σ(1/e), by overlap weights (Li and Li, 2019).
+
+    With two arms h is e·(1 − e). No weight h/e is over 1.
+    """
 
     def tilt(self, patients: Nuisances) -> Array:
-        return np.asarray(patients.propensity.prod(axis=1))
+        return np.asarray(patients.propensity[:, 0] * self._overlap_weights(patients)[:, 0])
 
     def weight(self, patients: Nuisances) -> Array:
-        # This is e·(1 − e) + (1 − 2e)·(w − e).
-        return np.asarray((patients.arm - patients.propensity[:, 1]) ** 2)
+        # Since ∂h/∂e = (h/e)², and those times e add up to h.
+        return np.asarray(self._overlap_weights(patients)[patients.in_arm] ** 2)
+
+    @staticmethod
+    def _overlap_weights(patients: Nuisances) -> Array:
+        """(rows, arms): h/e, as the product of the other arms' probabilities over such products."""
+        own = np.eye(patients.propensity.shape[1], dtype=bool)
+        products = np.where(own, 1, patients.propensity[:, None]).prod(axis=2)
+        return np.asarray(products / np.maximum(products.sum(axis=1, keepdims=True), 1e-300))
 
 
 EVERYBODY = Everybody()
@@ -171,10 +181,12 @@ ESTIMANDS: dict[str, Estimand] = {
 def scored_estimands(study: Study) -> dict[str, Estimand]:
     """Those that a `study` scores: "ate", and then the plan's own or else "att".
 
+    With more than two arms, "atc" takes the place of "att".
     There is no third, because "ate" less both "att" and "atc" is a sum over the few patients whose
     weights were bounded.
     """
-    second = "att" if study.estimand == "ate" else study.estimand
+    usual = "atc" if study.has_several_arms else "att"
+    second = usual if study.estimand == "ate" else study.estimand
     return {name: ESTIMANDS[name] for name in ("ate", second)}
 
 

@@ -105,10 +105,10 @@ class PosteriorModel(Record):
         # Any other array that does not fit the rest fails here.
         self.predict(study, np.zeros((1, len(level_counts(study)))), 0)
 
-    def predict(self, study: Study, covariates: Array, site: int) -> Prediction:
-        """For patients of the `study` with these `covariates`, at the `site` in this place."""
+    def predict(self, study: Study, covariates: Array, site: int, arm: int = 1) -> Prediction:
+        """For the `study`'s patients with these `covariates`, at this `site` and in this `arm`."""
         link = likelihood(study.outcome.kind.likelihood, float(self.centre), float(self.sd))
-        return self.predict_through(link.mean, study, covariates, site)
+        return self.predict_through(link.mean, study, covariates, site, arm)
 
     def predictions(self, covariates: Array, site: int) -> Array:
         """(rows, 1 + draws, arms), before any link, for these `covariates` at this `site`."""
@@ -119,14 +119,14 @@ class PosteriorModel(Record):
         return design.predictions(design.columns(covariates, self.as_if_known), own.draws)
 
     def predict_through(
-        self, mean: Callable[[Array], Array], study: Study, covariates: Array, site: int
+        self, mean: Callable[[Array], Array], study: Study, covariates: Array, site: int, arm: int
     ) -> Prediction:
-        """`predict` for a `study`'s `covariates` and `site`, if `predictions` give this `mean`."""
+        """`predict` for a `study`'s `covariates`, `site` and `arm`, through a link's `mean`."""
         predictions, kind = self.predictions(covariates, site), study.outcome.kind
         outcomes = mean(predictions)
-        effects = outcomes[:, :, 1] - outcomes[:, :, 0]
-        step = np.sqrt(self.weights[self.source[site]].left_out[1]) / 2
-        omitted = (mean(predictions[:, :1] + step) - mean(predictions[:, :1] - step))[:, 0, 1]
+        effects = outcomes[:, :, arm] - outcomes[:, :, 0]
+        step = np.sqrt(self.weights[self.source[site]].left_out[arm]) / 2
+        omitted = (mean(predictions[:, :1] + step) - mean(predictions[:, :1] - step))[:, 0, arm]
         variance = (
             np.mean((effects[:, 1:] - effects[:, :1]) ** 2, axis=1) * self.design_effect
             + omitted**2
@@ -138,6 +138,6 @@ class PosteriorModel(Record):
             low,
             high,
             outcomes[:, 0, 0],
-            outcomes[:, 0, 1],
+            outcomes[:, 0, arm],
             self.design.inputs.are_outside(covariates),
         )

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from causalrff.common.models.propensity import pairwise_targets
 from causalrff.common.records import Array
 from causalrff.common.study.cohort import CENSORED, COMPETING, EVENT, Cohort
 from causalrff.common.study.limits import MAX_ARMS
@@ -47,8 +48,7 @@ def nuisance_models(study: Study, outcomes_missing: bool) -> list[NuisanceModel]
             # At a site that lacks an arm, covariates did not decide the treatment, unless by
             # deciding the site.
             varies = len(np.unique(cohort.treatment)) == arms or study.external_controls
-            among = np.isin(cohort.treatment, [0, arm]) & varies
-            return np.where(among, cohort.treatment == arm, np.nan)
+            return np.where(varies, pairwise_targets(cohort.treatment, arm), np.nan)
 
         return NuisanceModel(PROPENSITIES[arm - 1], given, "bernoulli", 1)
 

@@ -45,12 +45,14 @@ class SurvivalModel(Record):
         draws = {len(own.draws) for each in self.causes for own in each.weights}
         expect(len(draws) == 1, "the draws do not match")
         expect_shape("ends", self.ends, range(1, 2**12))
-        expect_shape("levels", self.levels, len(self.causes), *draws, 2, len(self.ends))
+        expect_shape(
+            "levels", self.levels, len(self.causes), *draws, len(study.arms), len(self.ends)
+        )
         rising = np.all(np.diff(self.ends, prepend=0) > 0)
         expect(rising and np.all(self.levels >= 0), "a level or a time is out of range")
 
-    def predict(self, study: Study, covariates: Array, site: int) -> Prediction:
-        """For patients of the `study` with these `covariates`, at the `site` in this place."""
+    def predict(self, study: Study, covariates: Array, site: int, arm: int = 1) -> Prediction:
+        """For the `study`'s patients with these `covariates`, at this `site` and in this `arm`."""
         event, competing = self.causes[0], np.zeros((1, self.levels.shape[1], 1, 1))
         if len(self.causes) > 1:
             # Every model's draws come from the same normals, so these take theirs in reverse.
@@ -61,7 +63,7 @@ class SurvivalModel(Record):
             other = competing[:, : predictions.shape[1]]
             return Hazards(self.ends, self._hazards(0, predictions), other).risk[..., -1]
 
-        return event.predict_through(risks, study, covariates, site)
+        return event.predict_through(risks, study, covariates, site, arm)
 
     def _hazards(self, cause: int, predictions: Array) -> Array:
         relative = PoissonLikelihood(float(self.causes[cause].centre)).relative(predictions)

@@ -94,6 +94,6 @@ def own_figures(study: Study, rows: int) -> int:
         first = blind_study(study)
         again = CENSUS.reply_shapes(first, Unasked()), site_score_shapes(first)
         figures += sum(math.prod(shape) for each in again for shape in each.values())
-        directions += short * (study.treatment.probability is None)
+        directions += short * (len(study.arms) - 1) * (study.treatment.probability is None)
     # A signature has a mean and a variance in each direction.
     return 2 * directions + figures

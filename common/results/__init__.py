@@ -6,6 +6,7 @@ from pydantic import Field
 
 from causalrff.common.results.blinding import Blinding, Diagnostics
 from causalrff.common.results.bounds import ConfounderBound
+from causalrff.common.results.comparisons import ArmComparison
 from causalrff.common.results.diagnostics import (
     ArmName,
     Balance,
@@ -142,7 +143,9 @@ class Results(Entry):
     min_cell: int = 0  # the strictest site's, which applies to every table
     manifest: Manifest
 
-    arms: dict[ArmName, Arm] | None = None
+    arms: dict[str, Arm] | None = None  # by the names in `Study.arms`
+    # If the plan lists its arms. Every other table's "treated" is then the first comparison's arm.
+    comparisons: list[ArmComparison] = Field(default_factory=list)
     ratios: dict[Literal["risk_ratio", "odds_ratio"], Effects] | None = None
     contrasts: Contrasts | None = None
     site_contrasts: dict[str, Contrasts] | None = None

@@ -4,6 +4,7 @@ from typing import Literal
 
 from pydantic import AwareDatetime, Field
 
+from causalrff.common.results.comparisons import ArmChecks
 from causalrff.common.results.diagnostics import (
     ArmName,
     Balance,
@@ -42,6 +43,7 @@ class Diagnostics(Entry):
     balance: list[Balance]
     overlap: Overlap | None
     negative_controls: list[OutcomeEffect] = Field(default_factory=list)
+    comparisons: list[ArmChecks] = Field(default_factory=list)
 
 
 class Blinding(Entry):

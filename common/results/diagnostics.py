@@ -25,6 +25,7 @@ class Patients(Entry):
     treated: Count = None
     control: Count = None
     excluded: Count = None
+    arms: dict[str, Count] = Field(default_factory=dict)  # by label, if there are more than two
 
 
 class Exclusion(Entry):
@@ -49,6 +50,7 @@ class Characteristic(Entry):
     level: str | None = None
     control: Cell
     treated: Cell
+    arms: dict[str, Cell] = Field(default_factory=dict)  # by label, if there are more than two
 
 
 class SiteCharacteristic(Entry):

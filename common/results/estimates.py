@@ -9,6 +9,7 @@ Count = int | None
 
 # Notes, which say why an estimate or its interval is missing.
 ONE_ARM = "only one arm"
+LACKS_AN_ARM = "not every arm"
 NO_PATIENTS = "no patients"
 NO_OUTCOME = "an arm has no outcome"
 LACKS_CONFOUNDER = "a confounder is not recorded"

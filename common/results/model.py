@@ -2,8 +2,9 @@
 
 import io
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from numbers import Real
 from pathlib import Path
 from typing import Self
@@ -20,7 +21,7 @@ from causalrff.common.models.format1.scaling import Scaling
 from causalrff.common.models.latent.stored import LatentModel
 from causalrff.common.models.prediction import Prediction
 from causalrff.common.models.survival import SurvivalModel
-from causalrff.common.names import did_you_mean, listed, quoted
+from causalrff.common.names import did_you_mean, fold, listed, quoted
 from causalrff.common.records import Array, Arrays, Record, expect
 from causalrff.common.study.plan import Study
 
@@ -81,14 +82,16 @@ class Model:
         site: str | None = None,
         mapping: Path | str | None = None,
         at: float | None = None,
+        arm: str | None = None,
     ) -> Array:
         """The expected outcome if treated, minus that if not, for each of the `patients`.
 
         `site` names whose model applies, or is None for a site that was not in the study. `mapping`
         is the path of any mapping file. In a survival study the outcome is the risk by the horizon,
-        or by the earlier time `at`.
+        or by the earlier time `at`. With more than two arms, `arm` names the one to compare with
+        the reference.
         """
-        return self.at(at)._predict_table(patients, site, mapping).effect
+        return self.at(at)._predict_table(patients, site, mapping, [self._arm(arm)])[0].effect
 
     def effect_interval(
         self,
@@ -96,10 +99,27 @@ class Model:
         site: str | None = None,
         mapping: Path | str | None = None,
         at: float | None = None,
+        arm: str | None = None,
     ) -> tuple[Array, Array]:
-        """The ends of the `effect`'s interval, for these `patients`, `site`, `mapping` and `at`."""
-        prediction = self.at(at)._predict_table(patients, site, mapping)
+        """The `effect`'s limits, for these `patients`, `site`, `mapping`, `at` and `arm`."""
+        (prediction,) = self.at(at)._predict_table(patients, site, mapping, [self._arm(arm)])
         return prediction.effect_low, prediction.effect_high
+
+    def outcomes(
+        self,
+        patients: Source,
+        site: str | None = None,
+        mapping: Path | str | None = None,
+        at: float | None = None,
+    ) -> dict[str, Array]:
+        """The `patients`' expected outcomes in each arm, by its label in the plan.
+
+        `site`, `mapping` and `at` are as for `effect`.
+        """
+        labels = self.study.treatment.labels
+        found = self.at(at)._predict_table(patients, site, mapping, range(1, len(labels)))
+        outcomes = [found[0].outcome_control, *(each.outcome_treated for each in found)]
+        return dict(zip(labels, outcomes, strict=True))
 
     def at(self, time: float | None) -> "Model":
         """A survival study's model of the risk by any `time` given, in the plan's unit."""
@@ -119,11 +139,13 @@ class Model:
             )
         return replace(self, fitted=self.fitted.until(time / horizon))
 
-    def predict(self, covariates: Array, site: str | None) -> Prediction:
-        """At a `site`, or a new one for None, from `covariates` encoded as in a `Cohort`."""
-        index = self.place(site)
+    def predict(self, covariates: Array, site: str | None, arm: int = 1) -> Prediction:
+        """At a `site`, or a new one for None, from `covariates` and an `arm` as in a `Cohort`."""
+        index, predict = self.place(site), self.fitted.predict
+        if isinstance(self.fitted, PosteriorModel | SurvivalModel):  # the others have two arms
+            predict = partial(self.fitted.predict, arm=arm)
         batches = np.array_split(covariates, range(BATCH_ROWS, len(covariates), BATCH_ROWS))
-        found = [vars(self.fitted.predict(self.study, batch, index)) for batch in batches]
+        found = [vars(predict(self.study, batch, index)) for batch in batches]
         whole = Prediction(*(np.concatenate([each[key] for each in found]) for key in found[0]))
         if site is not None or not self.new_site_sd:
             return whole
@@ -200,11 +222,22 @@ class Model:
         return cls.from_bytes(data, str(path))
 
     def _predict_table(
-        self, patients: Source, site: str | None, mapping: Path | str | None
-    ) -> Prediction:
+        self, patients: Source, site: str | None, mapping: Path | str | None, arms: Iterable[int]
+    ) -> list[Prediction]:
         self.place(site)
         covariates = read_covariates(patients, self.study, Path(mapping) if mapping else None)
-        return self.predict(covariates, site)
+        return [self.predict(covariates, site, arm) for arm in arms]
+
+    def _arm(self, label: str | None) -> int:
+        reference, *others = self.study.treatment.labels
+        if label is None and not others[1:]:
+            return 1
+        if label is None or fold(str(label)) not in map(fold, others):
+            raise InputError(
+                f"name the arm to compare with {quoted(reference)}, as arm=. "
+                f"The model has {listed(others)}."
+            )
+        return 1 + list(map(fold, others)).index(fold(str(label)))
 
     def _why_no_new_site(self) -> str:
         if self.study.privacy:

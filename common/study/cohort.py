@@ -23,7 +23,7 @@ class Cohort:
     """
 
     covariates: Array  # (rows, covariates), float64
-    treatment: Array  # (rows,), 0.0 or 1.0
+    treatment: Array  # (rows,), float64: the index of each one's arm in `Study.arms`
     outcome: Array  # (rows,), float64; 0.0 or 1.0 if binary, and NaN where it is missing
     excluded: tuple[int, ...]  # rows left out, for each of `Study.exclusion_reasons`
     # (rows,), int64: each row's cluster, from 0 to K - 1 in the order of the clusters' labels, and

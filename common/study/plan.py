@@ -11,6 +11,7 @@ from pydantic import Field, Strict, field_validator
 from causalrff.common.names import did_you_mean, fold, listed, printable, quoted, repeated
 from causalrff.common.study import limits
 from causalrff.common.study.analyses import Analysis, analysis_faults
+from causalrff.common.study.arms import arm_faults
 from causalrff.common.study.benchmarks import benchmark_faults
 from causalrff.common.study.external import external_faults
 from causalrff.common.study.further import FurtherOutcome, further_faults
@@ -115,12 +116,25 @@ class Study(SettingsTable):
     @property
     def population(self) -> str:
         """Whom the primary estimate is for, in words."""
-        return f"the patients of {self.target}" if self.target else POPULATIONS[self.estimand]
+        return f"the patients of {self.target}" if self.target else self.among(self.estimand)
+
+    def among(self, estimand: str) -> str:
+        """Whom an `estimand` is for, in words."""
+        several = {
+            "atc": f"the patients who had {self.arms[0]}",
+            "ato": "patients who could have had any arm",
+        }
+        return (POPULATIONS | several if self.has_several_arms else POPULATIONS)[estimand]
+
+    @property
+    def has_several_arms(self) -> bool:
+        """Whether it has more than two."""
+        return len(self.treatment.arms) > 2
 
     @property
     def arms(self) -> tuple[str, ...]:
         """The arms' names, in the order of a cohort's codes. The first is the reference."""
-        return "control", "treated"
+        return self.treatment.arms if self.has_several_arms else ("control", "treated")
 
     @property
     def further(self) -> tuple[FurtherOutcome, ...]:
@@ -174,6 +188,7 @@ class Study(SettingsTable):
         yield from self._survival_faults()
         yield from self._estimator_faults()
         yield from self._privacy_faults()
+        yield from arm_faults(self)
         yield from further_faults(self)
         yield from benchmark_faults(self)
         yield from analysis_faults(self)
@@ -225,7 +240,7 @@ class Study(SettingsTable):
 
     def _eligibility_faults(self) -> Iterator[str]:
         declared = {fold(name): covariate.levels for name, covariate in self.covariates.items()}
-        declared[fold(self.treatment.column)] = (self.treatment.treated, self.treatment.control)
+        declared[fold(self.treatment.column)] = self.treatment.labels
         for name, criterion in self.eligibility.items():
             levels = declared.get(fold(name), ())
             for level in criterion.levels:

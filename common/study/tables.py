@@ -42,8 +42,23 @@ SortedLabels = Annotated[tuple[Label, ...], AfterValidator(lambda labels: tuple(
 Code = Annotated[str, BeforeValidator(_as_text)]  # a site's own label, which may be blank
 Bound = Annotated[Number, Field(ge=-limits.MAX_MAGNITUDE, le=limits.MAX_MAGNITUDE)]
 Probability = Annotated[Number, Field(gt=0, lt=1)]
+_ROUNDED_SUM = 0.021  # six equal arms at 0.17 each add up to 1.02
+
+
+def _allocation(given: object) -> float | tuple[float, ...]:
+    """A probability of treatment, or one for each arm. Of two arms', the second says it all."""
+    # Left to a union, one slip would be reported once for each of its forms.
+    if not isinstance(given, list | tuple):
+        return float(TypeAdapter(Probability).validate_python(given))
+    each = TypeAdapter(tuple[Probability, ...]).validate_python(given)
+    if len(each) < 2 or abs(sum(each) - 1) > _ROUNDED_SUM:
+        raise ValueError("a list needs one probability for each arm, and they must add up to 1.")
+    return each if each[2:] else each[1] / sum(each)
+
+
+Allocation = Annotated[float | tuple[float, ...], BeforeValidator(_allocation)]
 SiteProbabilities = Annotated[
-    dict[Label, Probability], Field(min_length=1, max_length=limits.MAX_SITES)
+    dict[Label, Allocation], Field(min_length=1, max_length=limits.MAX_SITES)
 ]
 KernelName = Literal["gaussian", "matern32", "matern52", "laplacian"]
 # A year is the Julian one, as is usual in survival analysis, and a month is a twelfth of it.
@@ -85,17 +100,36 @@ class Treatment(ColumnTable):
     column: Name
     treated: Label = "1"
     control: Label = "0"
-    probability: Probability | SiteProbabilities | None = None
+    arms: tuple[Label, ...] = Field(default=(), max_length=limits.MAX_ARMS)  # in place of those
+    probability: Allocation | SiteProbabilities | None = None
 
     @field_validator("probability", mode="before")
     @classmethod
     def _one_form(cls, given: object) -> object:
         # Left to the union, one slip would be reported once for each of its forms.
-        form: Any = SiteProbabilities if isinstance(given, dict) else Probability | None
+        form: Any = SiteProbabilities if isinstance(given, dict) else Allocation | None
         return TypeAdapter(form).validate_python(given)
 
-    def probability_at(self, site: str) -> float | None:
-        """The stated probability of treatment at `site`, or None if the plan states none."""
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """Those of its column, starting with the reference's."""
+        return self.arms or (self.control, self.treated)
+
+    @property
+    def compared(self) -> str:
+        """Which arms it compares, in words."""
+        reference, *others, last = self.labels
+        return f"{', '.join(others)}{' and ' * bool(others)}{last} against {reference}"
+
+    def shares_at(self, site: str) -> tuple[float, ...] | None:
+        """Each arm's stated probability at `site`, or None if the plan states none."""
+        stated = self.probability_at(site)
+        if isinstance(stated, tuple):
+            return tuple(each / sum(stated) for each in stated)
+        return None if stated is None else (1 - stated, stated)
+
+    def probability_at(self, site: str) -> float | tuple[float, ...] | None:
+        """The `probability` as it is stated for `site`, or None if the plan states none."""
         if not isinstance(self.probability, dict):
             return self.probability
         for name, probability in self.probability.items():
@@ -111,6 +145,22 @@ class Treatment(ColumnTable):
             yield f"probability has {listed(twice)} twice (letter case does not count). Keep one."
         if repeated([self.treated, self.control]):
             yield f"treated and control are both {quoted(self.treated)}. Give each arm's label."
+        if self.arms and (self.treated, self.control) != ("1", "0"):
+            yield "arms takes the place of treated and control. Remove one or the others."
+        if len(self.arms) == 1:
+            yield 'arms needs two labels or more, the reference first, such as ["none", "low"].'
+        if twice := repeated(self.arms):
+            yield f"arms has {listed(twice)} twice (letter case and spaces do not count). Keep one."
+        yield from self._allocation_faults()
+
+    def _allocation_faults(self) -> Iterator[str]:
+        stated, arms = self.probability, max(len(self.labels), 2)
+        every = stated.values() if isinstance(stated, dict) else filter(None, [stated])
+        if any(arms != (len(each) if isinstance(each, tuple) else 2) for each in every):
+            yield (
+                f"probability needs one number for each of the {arms} arms, in their order, such "
+                f"as {[round(1 / arms, 3)] * arms}. If sites differ, give such a list for each."
+            )
 
 
 class Outcome(ColumnTable):

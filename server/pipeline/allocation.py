@@ -5,7 +5,7 @@ from scipy.special import bdtr, bdtrc, ndtr
 
 from causalrff.common.errors import InputError
 from causalrff.common.kernels.inputs import VALUE, Inputs
-from causalrff.common.names import listed
+from causalrff.common.names import listed, quoted
 from causalrff.common.queries.census import Roster
 from causalrff.common.records import Array
 from causalrff.common.study.plan import Study
@@ -24,8 +24,14 @@ def check_counts(study: Study, roster: Roster) -> None:
     """
     if study.treatment.probability is None or study.cluster:
         return
-    stated = np.array([study.treatment.probability_at(site) for site in study.sites])
-    treated, rows = roster.arms[:, 1], roster.rows
+    stated = np.array([study.treatment.shares_at(site) for site in study.sites])
+    for arm in range(1, len(study.arms)):
+        _check_arm(study, roster, arm, stated[:, arm])
+
+
+def _check_arm(study: Study, roster: Roster, arm: int, stated: Array) -> None:
+    treated, rows, level = roster.arms[:, arm], roster.rows, FALSE_ALARMS / (len(study.arms) - 1)
+    given = _given(study, arm)
 
     def refuted(treated: Array, rows: Array, stated: Array, level: float) -> Array:
         tails = bdtr(treated, rows, stated), bdtrc(treated - 1, rows, stated)
@@ -33,10 +39,8 @@ def check_counts(study: Study, roster: Roster) -> None:
 
     # If sites' probabilities differ, the total varies less than this binomial does.
     mean = np.average(stated, weights=rows)
-    odd = refuted(treated, rows, stated, FALSE_ALARMS / 2 / len(rows))
-    if refuted(treated.sum(), rows.sum(), mean, FALSE_ALARMS / 2) and not (
-        0 < odd.sum() < len(odd)
-    ):
+    odd = refuted(treated, rows, stated, level / 2 / len(rows))
+    if refuted(treated.sum(), rows.sum(), mean, level / 2) and not (0 < odd.sum() < len(odd)):
         where, odd, by_site = "", np.ones(len(rows), bool), ""
     elif odd.any():
         where = f" at {listed(np.array(study.sites)[odd].tolist(), 5)}"
@@ -45,7 +49,7 @@ def check_counts(study: Study, roster: Roster) -> None:
         return
     raise InputError(
         f"the arms' sizes{where} contradict the stated probability of treatment: "
-        f"{treated[odd].sum() / rows[odd].sum():.0%} were treated{' at the first' * (',' in where)}"
+        f"{treated[odd].sum() / rows[odd].sum():.0%} {given}{' at the first' * (',' in where)}"
         f", against {np.average(stated[odd], weights=rows[odd]):.0%} in the plan, which chance "
         f"does not explain. {_MEND}{by_site}{_CLUSTERS}"
     )
@@ -64,7 +68,9 @@ def check_covariates(study: Study, inputs: Inputs, allocation: Array) -> None:
         return
     # Either variance alone is far too small, now and then, for a rare level or a rare arm.
     z = np.abs(sums) / np.sqrt(np.maximum(np.maximum(seen, expected), 1e-12))
-    refuted = 2 * ndtr(-z) < FALSE_ALARMS / len(z)
+    level, by_arm = FALSE_ALARMS / len(z), z.reshape(len(study.arms) - 1, -1)
+    z, arm = by_arm.max(axis=0), int(by_arm[:, 0].argmax())
+    refuted = 2 * ndtr(-z) < level
     owners = np.append(inputs.ranked, inputs.covariate[inputs.code != VALUE])
     order = np.argsort(-z[1:], kind="stable")
     names = [list(study.covariates)[at] for at in owners[order[refuted[1:][order]]]]
@@ -76,6 +82,11 @@ def check_covariates(study: Study, inputs: Inputs, allocation: Array) -> None:
         )
     if refuted[0] and study.cluster:
         raise InputError(
-            f"far {'more' if sums[0] > 0 else 'fewer'} patients were treated than the stated "
-            f"probability of treatment explains, even allowing for the clusters. {_MEND}"
+            f"far {'more' if sums[arm * len(z)] > 0 else 'fewer'} patients {_given(study, 1 + arm)}"
+            " than the stated probability of treatment explains, even allowing for the clusters. "
+            f"{_MEND}"
         )
+
+
+def _given(study: Study, arm: int) -> str:
+    return f"had {quoted(study.arms[arm])}" if study.has_several_arms else "were treated"

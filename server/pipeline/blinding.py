@@ -20,6 +20,7 @@ from causalrff.server.pipeline.describe import describe
 from causalrff.server.pipeline.federation import Federation, Total
 from causalrff.server.pipeline.fit import Fit, fit
 from causalrff.server.pipeline.further import score_further
+from causalrff.server.pipeline.infer.comparisons import joined_diagnostics
 from causalrff.server.pipeline.infer.diagnostics import diagnostics
 from causalrff.server.pipeline.infer.further import with_controls
 from causalrff.server.pipeline.peers import Peers, find_peers
@@ -88,7 +89,13 @@ def diagnose(session: BlindSession) -> Diagnostics:
     )
     session.profiles = scores.profiles
     controls = score_further(session, fitted, scores.scoring)
-    return with_controls(diagnostics(session.plan, now(), census, scores), scores, controls)
+    made = now()
+    return joined_diagnostics(
+        [
+            with_controls(diagnostics(session.plan, made, census, scores, at), scores, controls, at)
+            for at in range(1, arms)
+        ]
+    )
 
 
 def tell_unblinded(session: Session) -> Unasked:

@@ -10,6 +10,7 @@ from causalrff.common.queries.base import Unasked
 from causalrff.common.queries.census import CENSUS, Roster
 from causalrff.common.queries.tally import TALLY, Tally
 from causalrff.common.records import Array, Record
+from causalrff.common.study.plan import Study
 from causalrff.server.pipeline.across_sites import check_design
 from causalrff.server.pipeline.session import Session
 
@@ -36,6 +37,8 @@ def take_census(session: Session) -> Census:
             f"no row is left at {listed(empty)}: each is ineligible, or lacks its treatment. "
             "Check the data, or leave the site out of the study."
         )
+    if study.has_several_arms and roster.across_sites:
+        raise _no_site_has_every_arm(study, roster)
     check_design(study, roster)
     if roster.silent(roster.everybody, roster.reporting_min_cell)[roster.comparable].all():
         raise InputError(
@@ -46,9 +49,8 @@ def take_census(session: Session) -> Census:
     outcome = quoted(study.outcome.column)
     for arm, counts in zip(study.arms, tally.outcome.T, strict=True):
         if not counts[:-1].any():
-            raise InputError(
-                f"no {arm} patient has a value of the outcome {outcome}. Check that column."
-            )
+            who = f"patient with {quoted(arm)}" if study.has_several_arms else f"{arm} patient"
+            raise InputError(f"no {who} has a value of the outcome {outcome}. Check that column.")
     if (
         study.outcome.kind.is_risk
         and not study.is_blind
@@ -60,6 +62,16 @@ def take_census(session: Session) -> Census:
             cause += f" ({event}) by the horizon of {horizon:g} {unit}"
         raise constant_outcome(study.outcome.column, cause)
     return Census(roster, excluded, tally)
+
+
+def _no_site_has_every_arm(study: Study, roster: Roster) -> InputError:
+    cause = "no site has patients in every arm, so the arms cannot be compared on like patients"
+    if empty := [arm for arm, rows in zip(study.arms, roster.arms.T, strict=True) if not any(rows)]:
+        cause = f"no eligible patient is in {listed(empty)}"
+    return InputError(
+        f"{cause}. Check the column {quoted(study.treatment.column)} and its labels, or list fewer "
+        "treatment.arms, and leave the others out by [eligibility]."
+    )
 
 
 def constant_outcome(column: str, cause: str) -> InputError:

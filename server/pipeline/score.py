@@ -48,7 +48,8 @@ class Scores(Record):
     own: tuple[SiteScores, ...]  # one for each site that is `Roles.reporting`, in order
     profiles: tuple[Profile, ...]  # one for each site
     omission: OmissionSums | None
-    bias: Array  # (covariates,): what an indicator of missing values would leave, in scored units
+    # (other arms, covariates): what an indicator of missing values would leave, in scored units.
+    bias: Array
     confounding: Array  # (covariates,): 1 where that is more than is tolerated
     survival: SurvivalScores | None = None
 
@@ -100,20 +101,22 @@ def _pooled(totals: ScoreTotals, curves: CurveSums) -> ScoreTotals:
 def _omission(
     session: Session, basis: Basis, fitted: Fit, proxies: Proxies, baselines: Baselines | None
 ) -> tuple[OmissionSums | None, Array, Array]:
-    incomplete, bias = incomplete_covariates(basis.layout), np.zeros(len(session.study.covariates))
-    flagged = np.zeros(len(bias), np.int64)
-    study = session.study
+    study, incomplete = session.study, incomplete_covariates(basis.layout)
+    bias = np.zeros((len(study.arms) - 1, len(study.covariates)))
+    flagged = np.zeros(len(study.covariates), np.int64)
     if study.treatment.probability is not None or study.is_blind or not len(incomplete):
         return None, bias, flagged
     requests = fitted.requests(lambda final: OmissionRequest(final, baselines))
     sums = session.totals(OMISSION, requests)[session.everybody].value
     share = sums.lacking / max(sums.rows.sum(), 1)
-    bias[incomplete] = share * sums.covariance / np.maximum(sums.complete, 1)
-    bias[proxies.covariates] = 0  # the latent model takes off what a missing proxy leaves
-    tolerated = TOLERATED_BIAS * np.sqrt(max(sums.moments.solve()[1][-1, -1], 0))
+    covariance = sums.covariance.reshape(len(bias), -1)
+    bias[:, incomplete] = share * covariance / np.maximum(sums.complete, 1)
+    bias[:, proxies.covariates] = 0  # the latent model takes off what a missing proxy leaves
+    tolerated = TOLERATED_BIAS * np.sqrt(np.maximum(np.diag(sums.moments.solve()[1])[1:], 0))
     # Small biases can add up, so the largest are mended until the rest are tolerable together.
-    for covariate in np.argsort(-np.abs(bias), kind="stable"):
-        if max(abs(bias[covariate]), abs(bias[flagged == 0].sum())) <= tolerated:
-            break
-        flagged[covariate] = 1
+    for each, limit in zip(bias, tolerated, strict=True):
+        for covariate in np.argsort(-np.abs(each), kind="stable"):
+            if max(abs(each[covariate]), abs(each[flagged == 0].sum())) <= limit:
+                break
+            flagged[covariate] = 1
     return sums, bias, flagged

@@ -23,6 +23,7 @@ from causalrff.server.pipeline.fit import Fit, fit
 from causalrff.server.pipeline.further import score_further
 from causalrff.server.pipeline.infer.analyses import with_analyses
 from causalrff.server.pipeline.infer.bounds import with_bounds
+from causalrff.server.pipeline.infer.comparisons import joined_results
 from causalrff.server.pipeline.infer.findings import final_model, findings
 from causalrff.server.pipeline.infer.further import with_further
 from causalrff.server.pipeline.infer.manifest import manifest
@@ -54,7 +55,8 @@ def estimate(
     """
     session = Session(federation, progress)
     if session.study.privacy:
-        return run_privately(session)
+        results, model = run_privately(session)
+        return joined_results([results]), model
     if not session.study.blinded:
         return _estimate(session)
     first = BlindSession(federation, progress)
@@ -97,8 +99,14 @@ def _estimate(session: Session) -> tuple[Results, Model]:
             "targeting", TargetingSums, lambda: find_whom_to_treat(session, fitted, scores.scoring)
         )
     model = final_model(session.study, census, fitted, scores, latent)
-    results = findings(model, manifest(session), census, tuning, peers, fitted, scores, latent)
-    results = with_analyses(with_bounds(results, scores, strength), scores, variants)
-    results = with_further(results, scores, further)
-    results = with_targeting(results, whom) if whom else results
-    return with_target(results, scores, carried) if carried else results, model
+
+    def of_arm(arm: int) -> Results:
+        found = findings(
+            model, manifest(session), census, tuning, peers, fitted, scores, latent, arm
+        )
+        found = with_analyses(with_bounds(found, scores, strength), scores, variants, arm)
+        found = with_further(found, scores, further, arm)
+        found = with_targeting(found, whom) if whom else found
+        return with_target(found, scores, carried) if carried else found
+
+    return joined_results([of_arm(arm) for arm in range(1, len(session.study.arms))]), model

@@ -17,6 +17,7 @@ from causalrff.common.models.transfer import minimax_lower_bound
 from causalrff.common.names import counted
 from causalrff.common.results import Caution, Estimate, Results
 from causalrff.common.results.blinding import Blinding, Diagnostics
+from causalrff.common.results.comparisons import ArmComparison
 from causalrff.common.results.model import Model
 from causalrff.common.study.plan import Study, read_with_order
 from causalrff.report.folder import read_folder, write_folder
@@ -51,8 +52,13 @@ class Result:
 
     @property
     def effects(self) -> dict[str, Estimate]:
-        """The "crude", "causalrff" and "doubly_robust" average effects."""
+        """The "crude", "causalrff" and "doubly_robust" average effects, of the first comparison."""
         return self.results.effects
+
+    @property
+    def comparisons(self) -> list[ArmComparison]:
+        """If the plan lists its `arms`: each `arm` after the first, with its `effect`."""
+        return self.results.comparisons
 
     @property
     def primary(self) -> str:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from causalrff.common.models.propensity import arm_probabilities, pairwise_targets
 from causalrff.common.names import fold
 from causalrff.common.privacy.cells import is_small
 from causalrff.common.privacy.fixed_point import WIDE
@@ -44,6 +45,14 @@ def _completeness(rows: Rows, request: ScoreRequest, asked: Question) -> Array:
     flags = zip(rows.study.covariates, request.scoring.flagged, strict=True)
     regressions = HomeRegressions(rows, request.final, [name for name, flag in flags if not flag])
     return regressions.chances(np.where(asked.within, asked.complete, np.nan))
+
+
+def _propensity(regressions: HomeRegressions, within: Array) -> Array:
+    """(rows, arms), by a site's `regressions` on the rows `within` an analysis."""
+    rows = regressions.rows
+    arm = np.where(within, rows.cohort.treatment, np.nan)
+    pairwise = [regressions.chances(pairwise_targets(arm, at)) for at in range(1, len(rows.arms))]
+    return arm_probabilities(np.column_stack(pairwise))
 
 
 def _reported(site: ScoredSite, request: ScoreRequest) -> list[Array]:
@@ -105,8 +114,7 @@ class AnalysisQuery(SummedQuery[ScoreRequest, AnalysisSums]):
             question = Question(study.outcome, rows.cohort, estimand, within, used, found.complete)
             regressions = HomeRegressions(rows, request.final, analysis.covariates)
             if analysis.covariates is not None and study.treatment.probability is None:
-                treated = regressions.chances(np.where(within, arm, np.nan))
-                question = replace(question, propensity=np.column_stack([1 - treated, treated]))
+                question = replace(question, propensity=_propensity(regressions, within))
             if analysis.eligibility and not found.complete.all():
                 question = replace(question, completeness=_completeness(rows, request, question))
             sums[at] = outcome_sums(site, regressions, question)

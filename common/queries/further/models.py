@@ -10,7 +10,7 @@ from scipy.special import logit
 from causalrff.common.estimands.censoring import CensoredRows
 from causalrff.common.models.hazards import Hazards, Stays, capped, rates
 from causalrff.common.models.likelihoods import sigmoid
-from causalrff.common.models.nuisance import PROPENSITY
+from causalrff.common.models.nuisance import PROPENSITIES
 from causalrff.common.models.regression import UNSHRUNK, regress
 from causalrff.common.queries.home import FinalFit
 from causalrff.common.queries.lending import prepared
@@ -27,14 +27,15 @@ _LARGEST_LOG_HAZARD = 5.0  # relative to the arm's. A row left out of a few even
 class HomeRegressions:
     """Regressions at a site with these `rows`, on the run's inputs and its `final` propensity.
 
-    Confounding lies along the propensity's logit, however that bends. So it is a column in each
+    Confounding lies along the propensity's logits, however they bend. So each is a column in every
     arm, which is not shrunk. The inputs, their squares and their effects are three blocks that are.
     With `only` some covariates, the others' inputs are left out, and so is that propensity.
     """
 
     def __init__(self, rows: Rows, final: FinalFit, only: Collection[str] | None = None) -> None:
         self.rows, self._layout = rows, final.group.kernels.layout
-        self._propensity = final.at_home(rows).get(PROPENSITY) if only is None else None
+        models = final.at_home(rows) if only is None else {}
+        self._propensities = [models[name] for name in PROPENSITIES if name in models]
         kept = np.array([only is None or name in only for name in rows.study.covariates])
         self._kept = kept[self._layout.inputs.covariate]
         self._sampled = min(rows.chunks, _CHUNKS)
@@ -86,9 +87,8 @@ class HomeRegressions:
     def _columns(self, index: int) -> tuple[Array, Array]:
         """(rows, arms, columns) for the chunk with this `index`, and each column's block."""
         values, inputs = prepared(self.rows, self._layout, index).values, self._layout.inputs
-        arms, wide = np.eye(len(self.rows.arms)), np.ones((len(values), 1))
-        if self._propensity:
-            wide = np.column_stack([wide, self._propensity.fitted(index)])
+        arms, logits = np.eye(len(self.rows.arms)), [m.fitted(index) for m in self._propensities]
+        wide = np.column_stack([np.ones(len(values)), *logits])
         contrasts, everybody = (arms - self._layout.roster.arm_shares)[:, 1:], arms[:, :1] * 0 + 1
         parts = {
             UNSHRUNK: (arms, wide),

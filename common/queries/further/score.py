@@ -28,14 +28,19 @@ class OutcomeSums(Record):
     sites: Array  # ()
     rows: Array  # (arms,)
     units: Array  # (arms,): the rows or clusters whose outcome is used
-    events: Array  # (2,): in each of the `event_cells`, up to `LEAST_EVENTS` a site
+    # (2 × other arms,): in each of a comparison's `event_cells`, up to `LEAST_EVENTS` a site.
+    events: Array
 
     @staticmethod
     def shapes(study: Study) -> Shapes:
         """Those of its arrays in a `study`."""
         arms = len(study.arms)
         return nested_shapes(
-            moments=ScoreMoments.shapes(arms), sites=(), rows=(arms,), units=(arms,), events=(2,)
+            moments=ScoreMoments.shapes(arms),
+            sites=(),
+            rows=(arms,),
+            units=(arms,),
+            events=(2 * (arms - 1),),
         )
 
 
@@ -132,7 +137,8 @@ def outcome_sums(site: ScoredSite, regressions: HomeRegressions, asked: Question
         return units.sum(axis=0), triangle(units.T @ units), counted
 
     sums, products, units = rows.total(work)
-    events = np.sum(event_cells(plan, values[used]), axis=1)
+    pairs = (used & np.isin(arm, [0, other]) for other in range(1, len(rows.arms)))
+    events = np.ravel([np.sum(event_cells(plan, values[each]), axis=1) for each in pairs])
     return OutcomeSums(
         ScoreMoments(sums, products).centred(site.units).differences(),
         np.array(1.0),

@@ -29,7 +29,9 @@ class AverageSums(Record):
     squares: Array  # (classes,): of the outcomes
     rows: Array  # (classes, sets, arms)
     units: Array  # (classes, sets, arms): the rows or clusters that have an outcome
-    events: Array  # (classes, sets, 2): those without and with it, up to `LEAST_EVENTS` a site
+    # (classes, sets, 2 × other arms): those without it and with it, in the two arms of each
+    # comparison, up to `LEAST_EVENTS` a site.
+    events: Array
 
     @staticmethod
     def shapes(study: Study, classes: int) -> Shapes:
@@ -43,7 +45,7 @@ class AverageSums(Record):
             squares=(classes,),
             rows=(classes, 2, arms),
             units=(classes, 2, arms),
-            events=(classes, 2, 2),
+            events=(classes, 2, 2 * (arms - 1)),
         )
 
     def __getitem__(self, at: Any) -> "AverageSums":
@@ -98,12 +100,13 @@ def average_sums(site: ScoredSite, classes: Array, count: int, compared: bool) -
                     np.nansum(plain.outcome[inside] ** 2),
                     plain.in_arm[inside].sum(axis=0),
                     np.count_nonzero(site.unit_sums(chunk.at[inside], seen[inside]), axis=0),
-                    events[inside].sum(axis=0),
+                    plain.in_arm[inside].T @ events[inside].astype(float),
                 )
             )
         return tuple(map(np.array, zip(*found, strict=True)))
 
     sums, products, bias, model, squares, rows, units, events = site.rows.total(work)
+    events = (events[:, :1] + events[:, 1:]).reshape(count, -1)
     events = np.minimum(blurred(events, site.layout.roster.reporting_min_cell), LEAST_EVENTS)
     sets = np.array([[1.0], [compared]])
     return AverageSums(

@@ -6,6 +6,7 @@ import numpy as np
 
 from causalrff.common.estimands.scores import ESTIMANDS, EVERYBODY
 from causalrff.common.kernels.inputs import VALUE, Inputs
+from causalrff.common.models.propensity import pairwise_probabilities
 from causalrff.common.privacy.cells import blurred, coarsened
 from causalrff.common.queries.scoring.columns import ReportedColumns
 from causalrff.common.queries.scoring.patients import ScoredSite
@@ -24,21 +25,22 @@ class BalanceSums(Record):
     """The columns are a 1, the continuous covariates, and the inputs that are indicators."""
 
     sums: Array  # (2, arms, columns): as they are, and with the plan's estimand's weights
-    # In a trial, (3, columns): Σ(w − p)·x within sites, its summed squares, and their expectation.
+    # In a trial, (3, other arms × columns): Σ(w − p)·x within sites, its summed squares, and their
+    # expectation.
     allocation: Array
 
     @staticmethod
     def shapes(study: Study, inputs: Inputs) -> Shapes:
         """Those of its arrays, in a `study` with these `inputs`."""
         columns = 1 + len(inputs.ranked) + int(np.sum(inputs.code != VALUE))
-        trial = study.treatment.probability is not None
-        return {"sums": (2, len(study.arms), columns), "allocation": (3, columns * trial)}
+        tested = (len(study.arms) - 1) * (study.treatment.probability is not None)
+        return {"sums": (2, len(study.arms), columns), "allocation": (3, tested * columns)}
 
 
 def balance_sums(site: ScoredSite, columns: ReportedColumns) -> BalanceSums:
     """The sums of a `site`'s `columns`. A missing value counts as the study's mean."""
     rows = site.rows
-    stated = rows.study.treatment.probability_at(rows.site)
+    stated = rows.study.treatment.shares_at(rows.site)
 
     def work(index: int) -> tuple[Array, ...]:
         chunk = site.chunk(index)
@@ -50,8 +52,10 @@ def balance_sums(site: ScoredSite, columns: ReportedColumns) -> BalanceSums:
         if stated is None:
             return sums, np.zeros((3, 0))
         table[:, 1:] -= table[:, 1:].mean(axis=0)
-        units = site.unit_sums(chunk.at, table * (patients.arm - stated)[:, None])
-        expected = stated * (1 - stated) * np.sum(table**2, axis=0)
+        shares = np.array(stated[1:])
+        terms = table[:, None] * (patients.in_arm[:, 1:] - shares)[:, :, None]
+        units = site.unit_sums(chunk.at, terms.reshape(len(table), -1))
+        expected = np.outer(shares * (1 - shares), np.sum(table**2, axis=0)).ravel()
         return sums, np.array([units.sum(axis=0), np.sum(units**2, axis=0), expected])
 
     sums, allocation = rows.total(work)
@@ -72,18 +76,25 @@ class WeightSums(Record):
 
 
 def overlap_sums(site: ScoredSite) -> tuple[WeightSums, Array]:
-    """A `site`'s weights, and each arm's histogram of the held-out propensity."""
+    """A `site`'s weights, and (2 × other arms, bins) histograms of the held-out propensity.
+
+    For each other arm, they are of its probability against the reference alone: among the
+    reference's patients, and then among its own.
+    """
 
     def work(index: int) -> tuple[Array, ...]:
         patients, estimand = site.chunk(index).plain, ESTIMANDS[site.rows.study.estimand]
         weights, clipped = estimand.inverse_weights(patients, patients.propensity)
-        weights, treated = weights * patients.in_arm, patients.propensity[:, -1]
+        weights, pairwise = weights * patients.in_arm, pairwise_probabilities(patients.propensity)
+        histograms = [
+            np.histogram(each[patients.arm == arm], PROPENSITY_EDGES)[0]
+            for other, each in enumerate(pairwise.T, 1)
+            for arm in (0, other)
+        ]
         return (
             np.array([weights.sum(axis=0), np.sum(weights**2, axis=0)]),
             clipped.any(axis=1).sum(),
-            np.array(
-                [np.histogram(treated[arm], PROPENSITY_EDGES)[0] for arm in patients.in_arm.T]
-            ),
+            np.array(histograms),
         )
 
     sums, clipped, histogram = site.rows.total(work)

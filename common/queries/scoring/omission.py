@@ -11,7 +11,7 @@ import numpy as np
 from causalrff.common.estimands.moments import ScoreMoments
 from causalrff.common.estimands.scores import primary_place
 from causalrff.common.kernels.inputs import MISSING
-from causalrff.common.models.nuisance import OUTCOME, PROPENSITY
+from causalrff.common.models.nuisance import OUTCOME, PROPENSITIES
 from causalrff.common.privacy.cells import blurred
 from causalrff.common.privacy.fixed_point import WIDE
 from causalrff.common.queries.base import SummedQuery
@@ -45,7 +45,7 @@ class OmissionRequest(Record):
 class OmissionSums(Record):
     """Over the sites that compare their arms. A last axis is the `incomplete_covariates`."""
 
-    covariance: Array  # each site's, times its complete rows
+    covariance: Array  # for each other arm in turn: each site's, times its complete rows
     complete: Array  # those rows
     lacking: Array  # the rows that lack it
     # The plan's estimand with an indicator for each missing covariate, as differences.
@@ -81,10 +81,11 @@ class OmissionQuery(SummedQuery[OmissionRequest, OmissionSums]):
             incomplete_covariates(request.final.group.kernels.layout).shape,
         )
         return nested_shapes(
-            **dict.fromkeys(("covariance", "complete", "lacking"), size),
+            covariance=((arms - 1) * size[0],),
+            **dict.fromkeys(("complete", "lacking"), size),
             **dict.fromkeys(("rows", "units"), (arms,)),
             moments=ScoreMoments.shapes(arms),
-            events=(2,),
+            events=(2 * (arms - 1),),
         )
 
     def compute(self, rows: Rows, request: OmissionRequest) -> OmissionSums:
@@ -100,11 +101,12 @@ class OmissionQuery(SummedQuery[OmissionRequest, OmissionSums]):
         )
         lacking = blurred(lacking, layout.roster.min_cell)
         bias = np.array([_bias(rows, final, covariate) for covariate in covariates])
-        complete = np.where(np.isnan(bias), 0, rows.count - lacking)
+        bias = bias.reshape(len(covariates), len(study.arms) - 1).T
+        complete = np.where(np.isnan(bias[0]), 0, rows.count - lacking)
         site = scored_site(rows, final, np.zeros(len(study.covariates)), request.baselines)
         sums = site_sums(site, compared=True)[0]
         return OmissionSums(
-            np.nan_to_num(bias) * complete,
+            (np.nan_to_num(bias) * complete).ravel(),
             complete,
             lacking,
             sums.adjusted[primary_place(study)].differences(),
@@ -114,13 +116,16 @@ class OmissionQuery(SummedQuery[OmissionRequest, OmissionSums]):
         )
 
 
-def _bias(rows: Rows, final: FinalFit, covariate: int) -> float:
-    """In a row that lacks the `covariate`, or NaN if few have it. One chunk is sample enough."""
+def _bias(rows: Rows, final: FinalFit, covariate: int) -> Array:
+    """(other arms,): in a row that lacks the `covariate`, or NaN if few have it.
+
+    One chunk is sample enough.
+    """
     layout, models = final.group.kernels.layout, final.at_home(rows)
     known = prepared(rows, layout, 0).covariates
     known = known[~np.isnan(known[:, covariate])]
     if len(known) < layout.roster.min_cell:
-        return np.nan
+        return np.full(len(rows.arms) - 1, np.nan)
     blanked, flags = known.copy(), np.arange(known.shape[1]) == covariate
     blanked[:, covariate] = np.nan
 
@@ -128,10 +133,15 @@ def _bias(rows: Rows, final: FinalFit, covariate: int) -> float:
         return np.array([models[name].predictions(each, flags) for each in (known, blanked)])
 
     outcomes = models[OUTCOME].likelihood.mean(both(OUTCOME)) / outcome_units(layout)[1]
-    logits = both(PROPENSITY)[:, :, 0] / models[PROPENSITY].likelihood.sd
-    # The rarer arm is the more selected, so its outcomes bear more of the bias.
-    change = (outcomes[0] - outcomes[1]) @ (1 - layout.roster.arm_shares)
-    return float(np.cov(change, logits[0] - logits[1])[0, 1])
+    logits = np.zeros(outcomes.shape)
+    for arm, name in enumerate(PROPENSITIES[: len(rows.arms) - 1], 1):
+        logits[:, :, arm] = both(name)[:, :, 0] / models[name].likelihood.sd
+    # The changes in each arm's log probability. A rarer arm is the more selected.
+    selection = logits[0] - logits[1]
+    selection -= selection @ layout.roster.arm_shares[:, None]
+    pairs = zip((outcomes[0] - outcomes[1]).T, selection.T, strict=True)
+    by_arm = np.array([np.cov(*each)[0, 1] for each in pairs])
+    return np.asarray(by_arm[1:] - by_arm[0])
 
 
 OMISSION = OmissionQuery()

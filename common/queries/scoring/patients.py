@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from causalrff.common.estimands.scores import ModelErrors, Nuisances, largest_weights
-from causalrff.common.models.nuisance import OUTCOME, PROPENSITY, RECORDED
+from causalrff.common.models.nuisance import OUTCOME, PROPENSITIES, RECORDED
+from causalrff.common.models.propensity import arm_probabilities
 from causalrff.common.privacy.cells import is_small
 from causalrff.common.queries.home import FinalFit
 from causalrff.common.queries.lending import prepared
@@ -55,11 +56,11 @@ class ScoredSite:
         # The roster cannot show a handful of outcomes in an arm, so no other site would hide them.
         few = is_small(counts, roster.reporting_min_cell) & (counts < rows.arms)
         self.has_outcome = known & ~few[arm]
-        self._stated = rows.study.treatment.probability_at(rows.site)
+        self._stated = rows.study.treatment.shares_at(rows.site)
         shares = roster.recorded.sum(axis=0) / roster.rows.sum()
         self._largest = largest_weights(shares if roster.across_sites else counts / rows.count)
         if self._stated:
-            self._largest = np.maximum(self._largest, largest_weights(_arms(self._stated)))
+            self._largest = np.maximum(self._largest, largest_weights(np.array(self._stated)))
         self._completeness = Completeness.of(rows, self.layout, flagged, self.has_outcome)
         sizes = np.zeros(0) if cohort.cluster is None else np.bincount(cohort.cluster)
         # If only a few rows shared a cluster, products of the clusters' sums would single them out.
@@ -116,10 +117,11 @@ class ScoredSite:
         def probability(name: str) -> Array:
             return self._models[name].likelihood.mean(predicted[name][0])
 
-        # A site with one arm is in no weighted average, so any propensity will do there.
-        treated = np.full(len(outcome), self._stated or self.layout.roster.arm_shares[-1])
-        if PROPENSITY in predicted and self.layout.roster.comparable[rows.place]:
-            treated = probability(PROPENSITY)[:, 0]
+        # A site that lacks an arm is in no weighted average, so any propensity will do there.
+        propensity = np.tile(self._stated or self.layout.roster.arm_shares, (len(outcome), 1))
+        if not self._stated and self.layout.roster.comparable[rows.place]:
+            pairwise = [probability(name)[:, 0] for name in PROPENSITIES if name in predicted]
+            propensity = arm_probabilities(np.column_stack(pairwise))
         recorded = np.ones(held_out.shape)
         if RECORDED in predicted:
             # An arm that lost nobody here needs no weights for it.
@@ -130,7 +132,7 @@ class ScoredSite:
             found.arm.astype(int),
             (outcome - origin) / unit,
             self._means(held_out),
-            _arms(treated),
+            propensity,
             recorded,
             self._largest,
         )
@@ -147,12 +149,12 @@ class ScoredSite:
                 expected=self._means(held_out),
                 recorded=recorded * self._completeness.probability(found.values)[:, None],
             )
-        errors = self._errors(index, held_out[plain.in_arm])
+        errors = self._errors(index, held_out[plain.in_arm], plain)
         return ScoredChunk(
             found.at, plain, adjusted, complete, self._means(fitted), departures, errors
         )
 
-    def _errors(self, index: int, predictions: Array) -> ModelErrors:
+    def _errors(self, index: int, predictions: Array, patients: Nuisances) -> ModelErrors:
         def of_logit(name: str) -> Array:
             if name not in self._models:
                 return np.zeros(len(predictions))
@@ -166,7 +168,13 @@ class ScoredSite:
 
         step = self._models[OUTCOME].errors(index) / 2
         expected = self._means(predictions + step) - self._means(predictions - step)
-        return ModelErrors(expected, of_logit(PROPENSITY), of_logit(RECORDED))
+        # The reference's logit errs with each other arm's, as far as that arm is likely.
+        others = patients.propensity[:, 1:] + 1e-300
+        shares = np.where(
+            patients.in_arm[:, :1], others / others.sum(axis=1)[:, None], patients.in_arm[:, 1:]
+        )
+        logits = np.column_stack([of_logit(name) for name in PROPENSITIES[: shares.shape[1]]])
+        return ModelErrors(expected, np.sum(shares * logits, axis=1), of_logit(RECORDED))
 
     def _means(self, predictions: Array) -> Array:
         origin, unit = outcome_units(self.layout)
@@ -177,7 +185,3 @@ class ScoredSite:
             name: np.array(model.held_out(index)[: None if name == OUTCOME else 1], np.float32)
             for name, model in self._models.items()
         }
-
-
-def _arms(treated: Array | float) -> Array:
-    return np.stack([1 - np.asarray(treated), treated], axis=-1)

@@ -102,7 +102,7 @@ class ScoreTotals(Record):
     lost: Array  # `lost_sums`
     slope: Array  # `slope_sums`
     weights: WeightSums
-    histogram: Array  # (arms, bins), of the propensity
+    histogram: Array  # as `overlap_sums` gives it
     balance: BalanceSums
     baseline: Array  # `ReportedColumns.moments`
     strays: Array  # (continuous covariates,), `blurred`
@@ -139,7 +139,7 @@ class ScoreQuery(SummedQuery[ScoreRequest, ScoreTotals]):
             lost=(arms,),
             slope=(3, arms - 1),
             weights=WeightSums.shapes(study),
-            histogram=(arms, len(checks.PROPENSITY_EDGES) - 1),
+            histogram=(2 * (arms - 1), len(checks.PROPENSITY_EDGES) - 1),
             balance=BalanceSums.shapes(study, inputs),
             baseline=(3, arms, len(inputs.ranked)),
             strays=(len(inputs.ranked),),
@@ -189,7 +189,7 @@ SCORE = ScoreQuery()
 class SiteScores(Record):
     averages: AverageSums  # of one class, everybody; or of none before unblinding
     weights: WeightSums
-    percentiles: Array  # (arms, 3), of the propensity
+    percentiles: Array  # (2 × other arms, 3), of the propensity in each histogram
 
 
 def site_score_shapes(study: Study) -> Shapes:
@@ -197,7 +197,7 @@ def site_score_shapes(study: Study) -> Shapes:
     return nested_shapes(
         averages=AverageSums.shapes(study, 0 if study.is_blind else 1),
         weights=WeightSums.shapes(study),
-        percentiles=(len(study.arms), 3),
+        percentiles=(2 * (len(study.arms) - 1), 3),
     )
 
 

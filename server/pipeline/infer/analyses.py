@@ -12,8 +12,10 @@ from causalrff.server.pipeline.score import Scores
 _REFUSED = "refused: it would set a few patients apart"
 
 
-def with_analyses(results: Results, scores: Scores, totals: AnalysisSums | None) -> Results:
-    """The `results` that came of these `scores`, with the analyses that have these `totals`."""
+def with_analyses(
+    results: Results, scores: Scores, totals: AnalysisSums | None, arm: int
+) -> Results:
+    """An `arm`'s `results` from these `scores`, with the analyses that have these `totals`."""
     if totals is None:
         return results
     study, found = results.study, []
@@ -22,7 +24,7 @@ def with_analyses(results: Results, scores: Scores, totals: AnalysisSums | None)
         note = _REFUSED if refused else NO_PATIENTS
         effect = OutcomeEffect(name=analysis.name, effect=Estimate(note=note))
         if sums.sites > 0.5:
-            effect = outcome_effect(scores, analysis.name, study.outcome, sums)
+            effect = outcome_effect(scores, analysis.name, study.outcome, sums, arm)
         found.append(AnalysisEffect(**vars(effect), refused=refused))
     warnings = list(results.warnings)
     if names := [each.name for each in found if each.refused]:

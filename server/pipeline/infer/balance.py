@@ -1,4 +1,4 @@
-"""Standardised differences between the arms, over the sites that have both."""
+"""Standardised differences between an arm and the reference, over the sites with every arm."""
 
 from collections.abc import Iterator
 
@@ -13,9 +13,9 @@ from causalrff.server.pipeline.infer.patients import CovariateFacts
 from causalrff.server.pipeline.score import Scores
 
 
-def balance(covariate: CovariateFacts, scores: Scores) -> Iterator[Balance]:
-    """The lines for one `covariate`, from the `scores`. Lacking it has a line of its own."""
-    basis, sums = scores.scoring.basis, scores.totals.balance.sums
+def balance(covariate: CovariateFacts, scores: Scores, arm: int) -> Iterator[Balance]:
+    """The lines for a `covariate` and an `arm`, from the `scores`. Lacking it has its own line."""
+    basis, sums = scores.scoring.basis, scores.totals.balance.sums[:, [0, arm]]
     inputs, means = basis.layout.inputs, sums[:, :, 1:] / np.maximum(sums[:, :, :1], 1e-300)
     indicators = inputs.code != VALUE
     own = inputs.covariate[indicators] == covariate.place
@@ -45,8 +45,9 @@ def balance(covariate: CovariateFacts, scores: Scores) -> Iterator[Balance]:
         )
 
     if (values := covariate.values) and values.scale.varies:
-        variances = values.variance / values.scale.sd**2
-        found = _standardised(means[:, :, values.place], variances) if values.count.all() else None
+        variances = values.variance[[0, arm]] / values.scale.sd**2
+        counted = values.count[[0, arm]].all()
+        found = _standardised(means[:, :, values.place], variances) if counted else None
         yield line(
             "continuous",
             None,

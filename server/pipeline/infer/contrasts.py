@@ -20,6 +20,7 @@ from causalrff.common.results.estimates import (
 from causalrff.common.study.outcomes import OutcomeType
 
 LEAST_ARM = 5  # with fewer patients or clusters in an arm, no large-sample interval holds its level
+_SIGNS = np.array([-1.0, 1.0])
 
 
 @dataclass(frozen=True)
@@ -56,9 +57,24 @@ class ArmMeans:
     covariance: Array  # (arms, arms)
     rows: Array  # (arms,)
     units: Array  # (arms,): the rows or clusters that have an outcome
-    outcomes: Array  # (2,): those without and with the event, counted at least to `LEAST_EVENTS`
+    # For each other arm with the reference: those without and with the event, counted at least to
+    # `LEAST_EVENTS`.
+    outcomes: Array
     events: Array | None = None  # (arms,), if they are known
     independent: bool = False  # whether each arm's mean has its own sample variance
+
+    def pair(self, arm: int) -> "ArmMeans":
+        """Those of the reference and this `arm` alone, which are what can be compared."""
+        at = [0, arm]
+        return ArmMeans(
+            self.means[at],
+            self.covariance[np.ix_(at, at)],
+            self.rows[at],
+            self.units[at],
+            self.outcomes.reshape(-1, 2)[arm - 1],
+            None if self.events is None else self.events[at],
+            self.independent,
+        )
 
     def combined(self, value: float, slopes: Array) -> Uncertain:
         """A `value` that has these `slopes` in the means, with its error by the delta method."""
@@ -68,14 +84,9 @@ class ArmMeans:
             freedom = 1 / np.sum((parts / parts.sum()) ** 2 / (self.units - 1))
         return Uncertain(value, math.sqrt(max(slopes @ self.covariance @ slopes, 0)), freedom)
 
-    def signs(self, arm: int) -> Array:
-        """(arms,): 1 for this `arm`, and −1 for the reference."""
-        return np.asarray(np.subtract(*np.eye(len(self.means))[[arm, 0]]))
-
-    def effect(self, kind: OutcomeType, arm: int = 1) -> Uncertain | None:
-        """This `arm`'s mean less the reference's, if it has an interval for this `kind`."""
-        signs = self.signs(arm)
-        return None if self.doubt(kind) else self.combined(float(signs @ self.means), signs)
+    def effect(self, kind: OutcomeType) -> Uncertain | None:
+        """A pair's second mean less the reference's, if it has an interval for this `kind`."""
+        return None if self.doubt(kind) else self.combined(float(_SIGNS @ self.means), _SIGNS)
 
     def doubt(self, kind: OutcomeType | None = None) -> str | None:
         """Why no interval can be given; with an outcome's `kind`, none for a difference."""
@@ -105,31 +116,29 @@ def unavailable(note: str, kind: OutcomeType, rows: Count = None) -> Contrast:
     )
 
 
-def difference(arms: ArmMeans, kind: OutcomeType, rows: Count, arm: int = 1) -> Estimate:
-    """One `arm` of the `arms` less the reference, for this `kind` of outcome and so many `rows`."""
+def difference(arms: ArmMeans, kind: OutcomeType, rows: Count) -> Estimate:
+    """The second of two `arms` less the reference, for this `kind` and so many `rows`."""
 
     def bounded(value: float) -> float:
         return min(max(value, -kind.largest_effect), kind.largest_effect)
 
     if arms.lack:
         return Estimate(rows=rows, note=arms.lack)
-    if effect := arms.effect(kind, arm):
+    if effect := arms.effect(kind):
         return effect.reported(rows, bounded)
-    return Estimate(
-        estimate=bounded(float(arms.signs(arm) @ arms.means)), rows=rows, note=arms.doubt(kind)
-    )
+    return Estimate(estimate=bounded(float(_SIGNS @ arms.means)), rows=rows, note=arms.doubt(kind))
 
 
-def contrast(arms: ArmMeans, kind: OutcomeType, rows: Count, arm: int = 1) -> Contrast:
-    """One `arm` of the `arms` beside the reference, for this `kind` and so many `rows`."""
+def contrast(arms: ArmMeans, kind: OutcomeType, rows: Count) -> Contrast:
+    """The second of two `arms` beside the reference, for this `kind` and so many `rows`."""
     if arms.lack:
         return unavailable(arms.lack, kind, rows)
     return Contrast(
         control=_mean(arms, kind, rows, 0),
-        treated=_mean(arms, kind, rows, arm),
-        difference=difference(arms, kind, rows, arm),
-        risk_ratio=_ratio(arms, rows, arm, of_odds=False) if kind.is_risk else None,
-        odds_ratio=_ratio(arms, rows, arm, of_odds=True) if kind.is_risk else None,
+        treated=_mean(arms, kind, rows, 1),
+        difference=difference(arms, kind, rows),
+        risk_ratio=_ratio(arms, rows, of_odds=False) if kind.is_risk else None,
+        odds_ratio=_ratio(arms, rows, of_odds=True) if kind.is_risk else None,
     )
 
 
@@ -146,21 +155,21 @@ def _mean(arms: ArmMeans, kind: OutcomeType, rows: Count, arm: int) -> Estimate:
     return found
 
 
-def _ratio(arms: ArmMeans, rows: Count, arm: int, of_odds: bool) -> Estimate:
-    pair, risks = [0, arm], _risks(arms)
-    if risks[0] == 0 or (of_odds and np.any(risks[pair] == 1)):
+def _ratio(arms: ArmMeans, rows: Count, of_odds: bool) -> Estimate:
+    risks = _risks(arms)
+    if risks[0] == 0 or (of_odds and np.any(risks == 1)):
         return Estimate(rows=rows, note="an arm's risk is 0 or 1")
     scaled = risks / np.maximum(1 - risks, 1e-300) if of_odds else risks
-    ratio = scaled[arm] / scaled[0]
+    ratio = scaled[1] / scaled[0]
     if arms.doubt():
         return Estimate(estimate=ratio, rows=rows, note=arms.doubt())
     found = Estimate(estimate=0, rows=rows)
     if ratio:
-        slopes = arms.signs(arm) / np.maximum(risks * (1 - risks * of_odds), 1e-300)
+        slopes = _SIGNS / np.maximum(risks * (1 - risks * of_odds), 1e-300)
         logarithm = arms.combined(math.log(ratio), slopes)
         found = logarithm.reported(rows, lambda value: math.exp(min(value, 700)))
-    if _has_few_events(arms)[pair].any():
-        limits = _wilson(arms)[:, pair]
+    if _has_few_events(arms).any():
+        limits = _wilson(arms)
         low, high = _mover(*(np.exp(logit(limits.clip(max=expit(30)))) if of_odds else limits).T)
         return found.model_copy(update={"ci_low": low, "ci_high": high})
     return found

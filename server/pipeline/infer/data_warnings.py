@@ -80,12 +80,20 @@ def _left_out(study: Study, scores: Scores) -> Iterator[Caution]:
     scoring, sites = scores.scoring, np.array(study.sites, object)
     roles, comparable = scoring.roles, scoring.basis.layout.roster.comparable
     if not comparable.all():
-        yield Caution(
-            code="one_arm_site",
-            message=f"There is only one arm at {named_sites(sites[~comparable])}. Those "
+        message = (
+            f"There is only one arm at {named_sites(sites[~comparable])}. Those "
             "patients help to fit the model, but are left out of the main estimate. Any effect "
-            "predicted for a patient there is borrowed from the other sites.",
+            "predicted for a patient there is borrowed from the other sites."
         )
+        if study.has_several_arms:
+            absent = np.array(study.arms, object)[~scoring.basis.layout.roster.arms.all(axis=0)]
+            message = (
+                f"There is not every arm at {named_sites(sites[~comparable])} (lacking: "
+                f"{listed(absent)}). Those patients help to fit the model, but are left out of "
+                "every comparison, so that all are of the same patients. What is predicted there "
+                "for an arm that it lacks is borrowed from the other sites."
+            )
+        yield Caution(code="one_arm_site", message=message)
     roster = scoring.basis.layout.roster
     lacking = roster.lacks_outcomes & comparable & roles.scored & ~roles.compared
     if lacking.any():

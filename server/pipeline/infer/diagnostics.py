@@ -17,10 +17,12 @@ from causalrff.server.pipeline.infer.site_baseline import site_baseline
 from causalrff.server.pipeline.score import Scores
 
 
-def diagnostics(plan: Study, made: datetime, census: Census, scores: Scores) -> Diagnostics:
-    """Those of a `plan` at the time `made`, from the `census` and `scores` of its blind step."""
+def diagnostics(
+    plan: Study, made: datetime, census: Census, scores: Scores, arm: int
+) -> Diagnostics:
+    """A `plan`'s for one `arm` at the time `made`, from the blind `census` and `scores`."""
     study = blind_study(plan)
-    tables, covariates = PatientTables(study, census), covariate_facts(study, census, scores)
+    tables, covariates = PatientTables(study, census, arm), covariate_facts(study, census, scores)
     found = Diagnostics(
         study=plan,
         made=made,
@@ -31,10 +33,10 @@ def diagnostics(plan: Study, made: datetime, census: Census, scores: Scores) -> 
         baseline=[line for each in covariates for line in tables.baseline(each)],
         site_baseline=list(site_baseline(tables, covariates, scores)),
         missing=[line for each in covariates for line in tables.missing(each)],
-        missing_outcomes=missing_outcomes(study, census, scores, None),
+        missing_outcomes=missing_outcomes(study, census, scores, arm, None),
         unrecorded=[line for each in covariates for line in tables.unrecorded(each)],
-        balance=[line for each in covariates for line in balance(each, scores)],
-        overlap=None if study.treatment.probability else overlap(study.sites, scores),
+        balance=[line for each in covariates for line in balance(each, scores, arm)],
+        overlap=None if study.treatment.probability else overlap(study.sites, scores, arm),
     )
     warnings = [
         *design_warnings(found, treatment_shares(covariates)),

@@ -14,6 +14,7 @@ from causalrff.common.queries.scoring.patients import outcome_units
 from causalrff.common.queries.scoring.subgroups import subgroup_rules
 from causalrff.common.records import Array
 from causalrff.common.results.estimates import (
+    LACKS_AN_ARM,
     LACKS_CONFOUNDER,
     NO_OUTCOME,
     NO_OVERLAP,
@@ -47,10 +48,14 @@ class Comparison:
 
 
 class Averages:
-    """Those of a `study`, from its `scores`. Only `overlapping` arms get adjusted ones."""
+    """Those of a `study`'s `arm` against the reference, from its `scores`.
 
-    def __init__(self, study: Study, scores: Scores, overlapping: bool) -> None:
+    Only `overlapping` arms get adjusted ones. Counts are withheld in tables of all the arms.
+    """
+
+    def __init__(self, study: Study, scores: Scores, overlapping: bool, arm: int = 1) -> None:
         self._study, self._scores, self._overlapping = study, scores, overlapping
+        self.arm, self._pair = arm, [0, arm]
         self._estimands = scored_estimands(study)
         self._kind, self._roles = study.outcome.kind, scores.scoring.roles
         self._roster, self._min_cell = scores.scoring.basis.layout.roster, self._roles.min_cell
@@ -106,7 +111,7 @@ class Averages:
             )
             for at in np.flatnonzero(rule.rare):
                 groups[at] = self._blank(WITHHELD, None, None)
-            p_value = interaction(sums, [each.effect is not None for each in groups[:-1]])
+            p_value = interaction(sums, [g.effect is not None for g in groups[:-1]], self.arm)
             if self._roster.across_sites:
                 p_value = between_sites(
                     [each.effect for each in groups[:-1] if each.effect]
@@ -152,10 +157,10 @@ class Averages:
     def arm_means(
         self, moments: ScoreMoments, rows: Array, units: Array, events: Array
     ) -> ArmMeans:
-        """From `moments`, and the `rows`, `units` and `events` behind them, as in `AverageSums`."""
+        """The pair's, from `moments` with their `rows`, `units` and `events` in `AverageSums`."""
         means, covariance = moments.solve()
         means, covariance = self._origin + self._unit * means, self._unit**2 * covariance
-        return ArmMeans(means, covariance, np.rint(rows), np.rint(units), events)
+        return ArmMeans(means, covariance, np.rint(rows), np.rint(units), events).pair(self.arm)
 
     def _adjusted(self, sums: AverageSums, estimand: str) -> ArmMeans:
         counts = sums.rows[COMPARED], sums.units[COMPARED], sums.events[COMPARED]
@@ -165,7 +170,7 @@ class Averages:
             np.split(sums.adjusted.sums[at], 2)[0],
         )
         # Confounding that is left pushes the reference's mean one way, and the others' the other.
-        bias = self._unit * sums.bias[at] / np.where(weights > 0, weights, 1)
+        bias = (self._unit * sums.bias[at] / np.where(weights > 0, weights, 1))[self._pair]
         bias[0] *= -1
         return replace(found, covariance=found.covariance + bias_covariance(bias))
 
@@ -186,9 +191,10 @@ class Averages:
         # A risk times an arm's size is a count, so the events are withheld as counts are.
         cells = np.hstack([events, seen - events]) if self._kind.is_risk else seen
         means = withhold(cells, self._min_cell)
-        # (sets, 3): those with an outcome, those compared, and those scored.
-        covered = np.rint(np.column_stack([seen.sum(1), *sums.rows.sum(2).T[[COMPARED, SCORED]]]))
-        rest = np.rint(counts).sum(axis=1, keepdims=True) - covered
+        # (sets, 3): those of the two arms with an outcome, those compared, and those scored.
+        seen, among = seen[:, self._pair].sum(axis=1), np.rint(counts)
+        covered = np.rint(np.column_stack([seen, *sums.rows.sum(2).T[[COMPARED, SCORED]]]))
+        rest = np.column_stack([among[:, self._pair].sum(1), *[among.sum(1)] * 2]) - covered
         # All the sets show such a count or none does, since the total would give a lone one away.
         safe = ~is_small([covered, rest], self._min_cell).any(axis=(0, 1)) & show_counts
         safe = np.where(safe | (rest == 0), covered.astype(int), np.array(None))
@@ -198,15 +204,17 @@ class Averages:
                 found.append(self._blank(WITHHELD, rows, None))
                 continue
             sizes = [None] * 3 if rows is None else safe[at].tolist()
+            if self._study.has_several_arms and not shown.has_row(at):
+                sizes[0] = None  # which would give the other arms' size away
             hide = guarded[at] or not (shown.has_row(at) and means.has_row(at))
-            found.append(self._comparison(sums[at], rows, shown.cells[at][1], sizes, hide))
+            found.append(self._comparison(sums[at], rows, shown.cells[at][self.arm], sizes, hide))
         return found
 
     def _comparison(
         self, sums: AverageSums, rows: Count, treated: Count, sizes: list[Count], hide: bool
     ) -> Comparison:
         kind, primary, (seen, compared, scored) = self._kind, self._study.estimand, sizes
-        events = np.split(sums.crude.sums, 2)[1]
+        events = np.split(sums.crude.sums, 2)[1][self._pair]
 
         def contrast(arms: ArmMeans, size: Count) -> Contrast:
             if not hide or arms.lack:
@@ -218,7 +226,8 @@ class Averages:
 
         each, effect = {"crude": contrast(self._crude(sums), seen)}, None
         if sums.rows.any() and not sums.rows[COMPARED].any():
-            each |= dict.fromkeys(self._estimands, unavailable(ONE_ARM, kind, compared))
+            why = LACKS_AN_ARM if self._study.has_several_arms else ONE_ARM
+            each |= dict.fromkeys(self._estimands, unavailable(why, kind, compared))
         elif not self._overlapping:
             each |= dict.fromkeys(self._estimands, unavailable(NO_OVERLAP, kind, compared))
         else:
@@ -228,7 +237,7 @@ class Averages:
             effect = self._adjusted(sums, primary).effect(kind)
         model = Estimate(rows=scored, note=NO_PATIENTS)
         if sums.model[0] > 0:
-            mean = self._unit * sums.model[1] / sums.model[0]
+            mean = self._unit * sums.model[self.arm] / sums.model[0]
             model = Estimate(estimate=mean, rows=scored, note=SHRUNK)
         crude, adjusted = each["crude"].difference, each[primary].difference
         effects = {"crude": crude, "causalrff": model, "doubly_robust": adjusted}

@@ -12,7 +12,6 @@ from causalrff.common.queries.scoring.averages import COMPARED
 from causalrff.common.results import Absence, Manifest, Results
 from causalrff.common.results.diagnostics import (
     ARM_NAMES,
-    ArmName,
     BetweenSites,
     Heterogeneity,
     Patients,
@@ -41,7 +40,7 @@ from causalrff.server.pipeline.infer.missing import (
 )
 from causalrff.server.pipeline.infer.modifiers import modifiers
 from causalrff.server.pipeline.infer.new_site import new_site_sd
-from causalrff.server.pipeline.infer.overlap import SEPARATED_ARMS, c_statistic, overlap
+from causalrff.server.pipeline.infer.overlap import arms_overlap, overlap
 from causalrff.server.pipeline.infer.patients import PatientTables, covariate_facts
 from causalrff.server.pipeline.infer.result_warnings import (
     WARNINGS,
@@ -63,9 +62,10 @@ def final_model(
 ) -> Model:
     """The `study`'s `fitted` outcome model, given its `census`, `scores` and any `latent` bias."""
     totals, design_effect = scores.totals, 1.0
-    if (independent := totals.unclustered.solve()[1][1, 1]) > 0:
-        clustered = totals.averages.adjusted[0, primary_place(study)]
-        design_effect = max(clustered.differences().solve()[1][1, 1] / independent, 1)
+    others, independent = range(1, len(study.arms)), np.diag(totals.unclustered.solve()[1])[1:]
+    if np.all(independent > 0):
+        clustered = totals.averages.adjusted[0, primary_place(study)].differences()
+        design_effect = max(*np.diag(clustered.solve()[1])[1:] / independent, 1)
     covariates = covariate_facts(study, census, scores)
     unseen = Unseen(
         ignored=[each.name for each in covariates if not varies(scores, each)],
@@ -79,11 +79,12 @@ def final_model(
         replace(each, design_effect=np.array(design_effect), as_if_known=scores.scoring.flagged)
         for each in filter(None, [fitted.model, fitted.competing])
     )
-    test, between_sd = _heterogeneity(scores), None
+    tests = [test.confirmed for arm in others if (test := _heterogeneity(scores, arm))]
+    confirmed, between_sd = all(tests) if tests else None, None
     correction = latent.correction if latent else None
     if len(study.sites) > 1:
-        averages = Averages(study, scores, _overlapping(scores))
-        between_sd = new_site_sd(averages.by_site(), posterior.source, averages.outcome_sd())
+        by_arm = (Averages(study, scores, arms_overlap(scores), arm) for arm in others)
+        between_sd = max(new_site_sd(a.by_site(), posterior.source, a.outcome_sd()) for a in by_arm)
         posterior, *competing = (each.with_new_site() for each in (posterior, *competing))
         if latent:
             correction = latent.correction.with_new_site(float(latent.bias), float(latent.added))
@@ -92,7 +93,7 @@ def final_model(
         levels = scores.survival.levels
         ends = levels.baselines.intervals.cuts.ends
         stored = SurvivalModel((posterior, *competing), ends, levels.draws)
-    return Model(study, study.sites, stored, test.confirmed if test else None, unseen, between_sd)
+    return Model(study, study.sites, stored, confirmed, unseen, between_sd)
 
 
 def findings(
@@ -104,14 +105,15 @@ def findings(
     fitted: Fit,
     scores: Scores,
     latent: HiddenBias | None,
+    arm: int,
 ) -> Results:
-    """The results of the run that gave this `model` and `manifest`.
+    """The results for one `arm`, of the run that gave this `model` and `manifest`.
 
     The `census`, `tuning`, `peers`, `fitted` models and `scores` are what its stages returned, and
     `latent` is what any model of a hidden confounder found.
     """
-    study, sites, tables = model.study, model.sites, PatientTables(model.study, census)
-    averages = Averages(study, scores, _overlapping(scores))
+    study, sites, tables = model.study, model.sites, PatientTables(model.study, census, arm)
+    averages = Averages(study, scores, arms_overlap(scores), arm)
     overall, by_site = averages.overall(), averages.by_site()
     if latent:
         overall = with_latent_effect(study, overall, latent.bias, latent.added)
@@ -119,10 +121,10 @@ def findings(
         by_site = [with_latent_effect(study, *line) for line in lines]
     survival = None
     if scores.survival:
-        timed = SurvivalTables(study, scores.survival, scores.totals.averages.units[0])
+        timed = SurvivalTables(study, scores.survival, scores.totals.averages.units[0], arm)
         survival, by_site = timed.results(overall), timed.without_short_sites(by_site)
     covariates = covariate_facts(study, census, scores)
-    curves, outcome_spreads = modifiers(model, census.roster, covariates)
+    curves, outcome_spreads = modifiers(model, census.roster, covariates, arm)
     within = np.array([group.within[0] for group in peers.groups])
     outcome_sd = averages.outcome_moments(scores.totals.averages[0])[2]
     results = Results(
@@ -148,19 +150,19 @@ def findings(
         baseline=[line for each in covariates for line in tables.baseline(each)],
         site_baseline=list(site_baseline(tables, covariates, scores)),
         missing=[line for each in covariates for line in tables.missing(each)],
-        missing_outcomes=missing_outcomes(study, census, scores, overall.effect),
+        missing_outcomes=missing_outcomes(study, census, scores, arm, overall.effect),
         missing_confounders=missing_confounders(study, scores, averages),
         unrecorded=[line for each in covariates for line in tables.unrecorded(each)],
-        balance=[line for each in covariates for line in balance(each, scores)],
-        overlap=None if study.treatment.probability else overlap(sites, scores),
+        balance=[line for each in covariates for line in balance(each, scores, arm)],
+        overlap=None if study.treatment.probability else overlap(sites, scores, arm),
         between_sites=_between_sites(sites, averages, overall, by_site),
-        heterogeneity=_heterogeneity(scores),
+        heterogeneity=_heterogeneity(scores, arm),
         external_controls=external_controls(study, scores, overall.effect)
         if study.external_controls
         else None,
         e_value=e_value(overall.contrasts[study.estimand], outcome_sd),
         modifiers=curves,
-        terms=list(model_terms(study, fitted)),
+        terms=list(model_terms(study, fitted, arm)),
         latent=latent_facts(study, peers, latent) if latent else None,
         convergence=[*convergence(tuning, fitted), *latent_convergence(latent)],
     )
@@ -176,13 +178,9 @@ def findings(
     return results.model_copy(update={"warnings": warnings, "absent": list(_absences(results))})
 
 
-def _overlapping(scores: Scores) -> bool:
-    return c_statistic(scores.totals.histogram) < SEPARATED_ARMS
-
-
-def _heterogeneity(scores: Scores) -> Heterogeneity | None:
+def _heterogeneity(scores: Scores, arm: int) -> Heterogeneity | None:
     rows = scores.totals.averages.rows[0, COMPARED].sum()
-    return held_out_slope(scores.totals.slope[:, 0], rows) if _overlapping(scores) else None
+    return held_out_slope(scores.totals.slope[:, arm - 1], rows) if arms_overlap(scores) else None
 
 
 def _pair(study: Study, overall: Comparison, measure: str) -> Effects:
@@ -194,17 +192,17 @@ def _pair(study: Study, overall: Comparison, measure: str) -> Effects:
 
 def _arms(
     study: Study, census: Census, averages: Averages, overall: Comparison, total: Patients
-) -> dict[ArmName, Arm]:
+) -> dict[str, Arm]:
     counted = study.outcome.kind.is_risk and overall.effects["crude"].estimate is not None
     # With censoring, a crude risk stands for more events than were seen.
     seen = census.tally.outcome[1].tolist() if study.outcome.kind.is_timed else averages.events()
     return {
-        name: Arm(
+        study.arms[arm]: Arm(
             rows=getattr(total, name),
-            events=events if counted and events >= 0 else None,
+            events=seen[arm] if counted and seen[arm] >= 0 else None,
             **_pair(study, overall, name),
         )
-        for name, events in zip(ARM_NAMES, seen, strict=True)
+        for name, arm in zip(ARM_NAMES, (0, averages.arm), strict=True)
     }
 
 

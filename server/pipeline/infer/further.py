@@ -18,7 +18,7 @@ from causalrff.common.study.further import FurtherOutcome
 from causalrff.common.study.plan import Outcome
 from causalrff.server.pipeline.further import FurtherScores
 from causalrff.server.pipeline.infer.contrasts import ArmMeans, Uncertain, difference
-from causalrff.server.pipeline.infer.overlap import SEPARATED_ARMS, c_statistic
+from causalrff.server.pipeline.infer.overlap import arms_overlap
 from causalrff.server.pipeline.infer.result_warnings import WARNINGS
 from causalrff.server.pipeline.score import Scores
 
@@ -28,12 +28,14 @@ _WITHHELD = {
 }
 
 
-def with_further(results: Results, scores: Scores, further: FurtherScores | None) -> Results:
-    """The `results` that came of these `scores`, with the effects on any `further` outcomes."""
+def with_further(
+    results: Results, scores: Scores, further: FurtherScores | None, arm: int
+) -> Results:
+    """An `arm`'s `results` from these `scores`, with its effects on any `further` outcomes."""
     if further is None:
         return results
     study = results.study
-    effects, count = _effects(study.further, scores, further), len(study.negative_controls)
+    effects, count = _effects(study.further, scores, further, arm), len(study.negative_controls)
     controls, others = effects[:count], effects[count:]
     # One that has no test still counts, so that withholding it helps no other.
     adjusted = holm(np.array([1.0 if each.p_value is None else each.p_value for each in others]))
@@ -50,36 +52,39 @@ def with_further(results: Results, scores: Scores, further: FurtherScores | None
     return results.model_copy(update=changes)
 
 
-def with_controls(found: Diagnostics, scores: Scores, further: FurtherScores | None) -> Diagnostics:
-    """What a blinded study `found` from its `scores`, with the `further` scores of its controls."""
+def with_controls(
+    found: Diagnostics, scores: Scores, further: FurtherScores | None, arm: int
+) -> Diagnostics:
+    """What a blinded study `found` of an `arm` from its `scores`, with its `further` controls."""
     if further is None:
         return found
-    controls = _effects(found.study.negative_controls, scores, further)
+    controls = _effects(found.study.negative_controls, scores, further, arm)
     warnings = _warnings(found.warnings, scores, controls, controls)
     return found.model_copy(update={"negative_controls": controls, "warnings": warnings})
 
 
 def _effects(
-    plans: tuple[FurtherOutcome, ...], scores: Scores, further: FurtherScores
+    plans: tuple[FurtherOutcome, ...], scores: Scores, further: FurtherScores, arm: int
 ) -> list[OutcomeEffect]:
     return [
         OutcomeEffect(name=plan.name, effect=Estimate(note=_WITHHELD[int(flags.argmax())]))
         if flags.any()
-        else outcome_effect(scores, plan.name, plan, sums)
+        else outcome_effect(scores, plan.name, plan, sums, arm)
         for plan, sums, flags in zip(plans, further.totals.outcomes, further.flags, strict=True)
     ]
 
 
-def outcome_effect(scores: Scores, name: str, plan: Outcome, sums: OutcomeSums) -> OutcomeEffect:
-    """The effect with this `name` on an outcome's `plan`, from its `sums` and the `scores`."""
-    if note := _lack(scores, plan, sums):
+def outcome_effect(
+    scores: Scores, name: str, plan: Outcome, sums: OutcomeSums, arm: int
+) -> OutcomeEffect:
+    """An `arm`'s effect with this `name` on an outcome's `plan`, from its `sums` and `scores`."""
+    if note := _lack(scores, plan, sums, arm):
         return OutcomeEffect(name=name, effect=Estimate(note=note))
     roster, rows = scores.scoring.basis.layout.roster, round(sums.rows.sum())
     # A count over only some sites could give away the size of a very small one.
     hidden = rows < roster.rows.sum() and is_small(roster.arms, roster.reporting_min_cell).any()
-    arms = ArmMeans(
-        *sums.moments.solve(), np.rint(sums.rows), np.rint(sums.units), sums.events[::-1]
-    )
+    counts = np.rint(sums.rows), np.rint(sums.units), sums.events.reshape(-1, 2)[:, ::-1].ravel()
+    arms = ArmMeans(*sums.moments.solve(), *counts).pair(arm)
     found, p_value = arms.effect(plan.kind), None
     if found and found.std_error:
         p_value = 2 * float(stdtr(found.freedom, -abs(found.value) / found.std_error))
@@ -87,12 +92,13 @@ def outcome_effect(scores: Scores, name: str, plan: Outcome, sums: OutcomeSums) 
     return OutcomeEffect(name=name, effect=effect, sites=round(float(sums.sites)), p_value=p_value)
 
 
-def _lack(scores: Scores, plan: Outcome, sums: OutcomeSums) -> str | None:
+def _lack(scores: Scores, plan: Outcome, sums: OutcomeSums, arm: int) -> str | None:
     if sums.sites < 0.5:
-        return "no site has it in both arms" + " up to the horizon" * plan.kind.is_timed
-    if sums.events[: 1 + plan.kind.is_risk].min() < 0.25:
+        arms = "every arm" if sums.rows[2:].size else "both arms"
+        return f"no site has it in {arms}" + " up to the horizon" * plan.kind.is_timed
+    if sums.events.reshape(-1, 2)[arm - 1, : 1 + plan.kind.is_risk].min() < 0.25:
         return "it does not vary"
-    return NO_OVERLAP if c_statistic(scores.totals.histogram) >= SEPARATED_ARMS else None
+    return None if arms_overlap(scores) else NO_OVERLAP
 
 
 def _calibrated(results: Results, controls: list[OutcomeEffect]) -> Estimate | None:

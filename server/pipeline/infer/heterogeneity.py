@@ -40,9 +40,9 @@ def between_sites(effects: Sequence[Uncertain]) -> BetweenSites:
     )
 
 
-def interaction(sums: SubgroupSums, usable: Sequence[bool]) -> float | None:
-    """The p-value that the `usable` levels have one effect within each site, from their `sums`."""
-    tested = np.repeat(usable, len(sums.departures) // len(usable))
+def interaction(sums: SubgroupSums, usable: Sequence[bool], arm: int = 1) -> float | None:
+    """The p-value that an `arm` has one effect within each site in the `sums`' `usable` levels."""
+    tested = np.outer(usable, np.arange(len(sums.departures) // len(usable)) == arm - 1).ravel()
     variances, directions = np.linalg.eigh(symmetric(sums.products)[np.ix_(tested, tested)])
     # Departures add up to zero, and levels that never share a site have none at all.
     kept = variances > 1e-9 * max(variances.max(initial=0), 1)

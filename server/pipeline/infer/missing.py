@@ -27,15 +27,15 @@ from causalrff.server.pipeline.score import Scores
 
 
 def missing_outcomes(
-    study: Study, census: Census, scores: Scores, effect: Uncertain | None
+    study: Study, census: Census, scores: Scores, other: int, effect: Uncertain | None
 ) -> dict[ArmName, LostArm] | None:
-    """Each arm's, given a `study`'s `census`, its `scores` and its doubly robust `effect`."""
+    """The reference's and an `other` arm's, by a `study`'s `census`, `scores` and that `effect`."""
     roster, tables = census.roster, PatientTables(study, census)
     if not roster.outcomes_missing:
         return None
     weights = scores.totals.averages.adjusted.sums[0, primary_place(study)]
     found, sizes = {}, roster.arms[scores.scoring.roles.scored].sum(axis=0)
-    for arm, name in enumerate(ARM_NAMES):
+    for arm, name in zip((0, other), ARM_NAMES, strict=True):
         # A lone site's tally withholds this count beside few events. Its census does not.
         counts = roster.missing_outcomes[:, arm]
         lost = census.tally.outcome[-1, arm] if np.any(counts < 0) else counts.sum()
@@ -70,7 +70,7 @@ def missing_confounders(
         covariates=[
             IncompleteCovariate(
                 covariate=names[at],
-                bias=outcome_units(layout)[1] * scores.bias[at],
+                bias=outcome_units(layout)[1] * scores.bias[averages.arm - 1, at],
                 borrowed=bool(scoring.flagged[at]),
             )
             for at in incomplete_covariates(layout)

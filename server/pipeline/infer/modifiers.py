@@ -27,10 +27,11 @@ class Sweep:
 
 
 def modifiers(
-    model: Model, roster: Roster, covariates: list[CovariateFacts]
+    model: Model, roster: Roster, covariates: list[CovariateFacts], arm: int
 ) -> tuple[list[Modifier], dict[str, float]]:
-    """The `covariates` that move the `model`'s effect most, at the largest sites of the `roster`.
+    """The `covariates` that move the `model`'s effect of an `arm` most.
 
+    They are judged at the largest sites of the `roster`.
     Also gives the standard deviation of the outcome without treatment along each covariate.
     """
     sweeps = [_sweep(each, max(LEAST_LEVEL, roster.reporting_min_cell)) for each in covariates]
@@ -42,7 +43,7 @@ def modifiers(
     patients[np.arange(len(patients)), changed] = np.concatenate([s.codes for s in sweeps])
     rows = roster.rows * roster.comparable
     largest = [site for site in np.argsort(-rows, kind="stable")[:SITES] if rows[site]]
-    predictions = {model.sites[at]: model.predict(patients, model.sites[at]) for at in largest}
+    predictions = {model.sites[at]: model.predict(patients, model.sites[at], arm) for at in largest}
 
     def spread(field: str, index: int) -> float:
         curves = [getattr(each, field)[changed == index] for each in predictions.values()]

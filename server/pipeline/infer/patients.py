@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import starmap
+from typing import Any
 
 import numpy as np
 
@@ -78,10 +80,10 @@ def covariate_facts(study: Study, census: Census, scores: Scores) -> list[Covari
 
 
 class PatientTables:
-    """The tables for a `study`, from its `census`, with small counts withheld."""
+    """A `study`'s tables from its `census`, with small counts withheld and this `arm` treated."""
 
-    def __init__(self, study: Study, census: Census) -> None:
-        self._study, self._roster = study, census.roster
+    def __init__(self, study: Study, census: Census, arm: int = 1) -> None:
+        self._study, self._roster, self._arm = study, census.roster, arm
         self._min_cell = census.roster.reporting_min_cell
         self._kept = withhold(census.roster.arms, self._min_cell)
         self._excluded = withhold(census.excluded, self._min_cell)
@@ -89,11 +91,11 @@ class PatientTables:
     def by_site(self) -> dict[str, Patients]:
         """Each site's counts."""
         lines = zip(self._kept.row_totals, self._kept.cells, self._excluded.row_totals, strict=True)
-        return {site: _patients(*line) for site, line in zip(self._study.sites, lines, strict=True)}
+        return dict(zip(self._study.sites, starmap(self._patients, lines), strict=True))
 
     def total(self) -> Patients:
         """The counts over all sites."""
-        return _patients(self._kept.total, self._kept.column_totals, self._excluded.total)
+        return self._patients(self._kept.total, self._kept.column_totals, self._excluded.total)
 
     def exclusions(self) -> Iterator[Exclusion]:
         """One for each reason."""
@@ -110,7 +112,7 @@ class PatientTables:
         name, values = covariate.name, covariate.values
         *cells, lacking = withhold(covariate.counts, self._min_cell).cells
         for level, counts in zip(covariate.levels, cells, strict=False):
-            yield _line(name, "level", level, [Cell(count=count) for count in counts])
+            yield self._line(name, "level", level, [Cell(count=count) for count in counts])
         if values:
             measured = [
                 Cell(count=shown, mean=mean, sd=variance**0.5 if count > 1 else None)
@@ -120,9 +122,9 @@ class PatientTables:
                     cells[0], values.count, values.mean, values.variance, strict=True
                 )
             ]
-            yield _line(name, "continuous", None, measured)
+            yield self._line(name, "continuous", None, measured)
         if covariate.counts[-1].any():
-            yield _line(name, "missing", None, [Cell(count=count) for count in lacking])
+            yield self._line(name, "missing", None, [Cell(count=count) for count in lacking])
 
     def missing(self, covariate: CovariateFacts) -> Iterator[Gaps]:
         """How many lack this `covariate`, if any do."""
@@ -166,12 +168,12 @@ class PatientTables:
             if where.any():
                 yield Unrecorded(covariate=covariate.name, level=level, sites=sites[where].tolist())
 
+    def _patients(self, rows: Count, arms: list[Count], excluded: Count) -> Patients:
+        return Patients(rows=rows, excluded=excluded, **self._by_arm(arms))
 
-def _patients(rows: Count, arms: list[Count], excluded: Count) -> Patients:
-    return Patients(rows=rows, control=arms[0], treated=arms[1], excluded=excluded)
+    def _line(self, name: str, kind: Kind, level: str | None, arms: list[Cell]) -> Characteristic:
+        return Characteristic(covariate=name, kind=kind, level=level, **self._by_arm(arms))
 
-
-def _line(covariate: str, kind: Kind, level: str | None, arms: list[Cell]) -> Characteristic:
-    return Characteristic(
-        covariate=covariate, kind=kind, level=level, control=arms[0], treated=arms[1]
-    )
+    def _by_arm(self, cells: list[Any]) -> dict[str, Any]:
+        every = zip(self._study.arms, cells, strict=True) if self._study.has_several_arms else ()
+        return {"control": cells[0], "treated": cells[self._arm], "arms": dict(every)}

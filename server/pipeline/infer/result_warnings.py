@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from causalrff.common.names import listed, quoted
 from causalrff.common.results import Caution, Described, Results
 from causalrff.common.results.diagnostics import IMBALANCE, MOST_CLIPPED, UNCONFIRMED
-from causalrff.common.results.estimates import Subgroup
+from causalrff.common.results.estimates import ONE_ARM, Subgroup
 from causalrff.server.pipeline.infer.overlap import SEPARATED_ARMS
 
 # The gravest first.
@@ -56,6 +56,11 @@ SEPARATED = 0.95  # a c-statistic
 LEAST_EFFECTIVE = 0.25  # of an arm's patients
 REVEALED = 0.05  # of the crude estimates' variance, left after adjustment
 FRAGILE = 1.25  # an interval's E-value
+
+_NOR_ANOTHER_ARM = (
+    " Nor is one given for another arm, since it would be of these patients too. Leave such an arm "
+    "out of the plan."
+)
 
 
 def result_warnings(results: Results, treatment_shares: dict[str, float]) -> Iterator[Caution]:
@@ -110,7 +115,9 @@ def _overlap(results: Described, shares: dict[str, float]) -> Iterator[Caution]:
             code="no_overlap",
             message="Treated and control patients are of different kinds, with almost none alike "
             "in both arms. These data cannot show the treatment's effect: no doubly robust "
-            "estimate is given, and the model's own is a guess beyond the data.",
+            "estimate is given, and the model's own is a guess beyond the data."
+            + _NOR_ANOTHER_ARM
+            * results.study.has_several_arms,
         )
     encoding = [name for name, share in shares.items() if share > ENCODES]
     if encoding or c_statistic > SEPARATED:
@@ -148,9 +155,12 @@ def _overlap(results: Described, shares: dict[str, float]) -> Iterator[Caution]:
         ("treated", overlap.treated, results.total.treated),
     ):
         if rows and arm.effective_rows is not None and arm.effective_rows < LEAST_EFFECTIVE * rows:
+            who = f"{name} patients"
+            if results.study.has_several_arms:
+                who = "patients of " + ("this arm" if name == "treated" else "the reference arm")
             yield Caution(
                 code="low_effective_size",
-                message=f"After weighting, the {rows:,} {name} patients count as only about "
+                message=f"After weighting, the {rows:,} {who} count as only about "
                 f"{arm.effective_rows:,.0f}, because a few of them carry much of the weight.",
             )
 
@@ -220,8 +230,9 @@ def _groups(results: Results) -> Iterator[Caution]:
 
 
 def _lacks_an_arm(group: Subgroup) -> bool:
-    one_arm = group.treated is not None and group.treated in (0, group.rows)
     adjusted = group.effects["doubly_robust"]
+    one_arm = group.treated is not None and group.treated in (0, group.rows)
+    one_arm |= group.effects["crude"].note == ONE_ARM
     return adjusted.estimate is None and (one_arm or (bool(group.contrasts) and adjusted.rows == 0))
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from causalrff.common.kernels.inputs import MISSING, VALUE, Inputs
 from causalrff.common.kernels.terms import Factor, Shape
+from causalrff.common.models.nuisance import PROPENSITY, PROPENSITY_ARM
 from causalrff.common.models.peers import transfer_factors
 from causalrff.common.records import Array
 from causalrff.common.results import PeerSites, TransferFactors
@@ -32,16 +33,19 @@ def transfer(
     )
 
 
-def model_terms(study: Study, fitted: Fit) -> Iterator[ModelTerm]:
-    """The shared terms of each of the `study`'s `fitted` models."""
+def model_terms(study: Study, fitted: Fit, arm: int) -> Iterator[ModelTerm]:
+    """The shared terms of the `study`'s `fitted` models, but for those of any other `arm`."""
     kernels = fitted.finals[0].group.kernels
     for index, model in enumerate(kernels.models(study)):
+        name = PROPENSITY if model.name in PROPENSITY_ARM else model.name
         for term in fitted.finals[0].terms(index).each:
+            if PROPENSITY_ARM.get(model.name, term.part) not in (0, arm):
+                continue
             words = {f: _words(study, kernels.layout.inputs, f) for f in term.factors}
             slopes = " × ".join(words[f] for f in term.factors if f.shape == Shape.SLOPE)
             steps = " and ".join(words[f] for f in term.factors if f.shape != Shape.SLOPE)
             both = ", where ".join(filter(None, [slopes, steps]))
-            yield ModelTerm(model=model.name, effect=term.part > 0, words=both)
+            yield ModelTerm(model=name, effect=term.part > 0, words=both)
 
 
 def _words(study: Study, inputs: Inputs, factor: Factor) -> str:

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import stdtr
 
 from causalrff.common.estimands.hazard_ratio import hazard_ratio
+from causalrff.common.estimands.moments import ScoreMoments
 from causalrff.common.models.hazards import widths
 from causalrff.common.names import listed
 from causalrff.common.privacy.cells import FEW, is_small
@@ -34,13 +35,14 @@ _HEAVY_CENSORING = 5  # censored patients for each who reaches the horizon
 
 
 class SurvivalTables:
-    """Those of a `study`, from its survival `scores` and the (arms,) `units` that were compared."""
+    """Those of a `study`'s `arm` and the reference, from survival `scores` and their `units`."""
 
-    def __init__(self, study: Study, scores: SurvivalScores, units: Array) -> None:
+    def __init__(self, study: Study, scores: SurvivalScores, units: Array, arm: int) -> None:
+        self._pair = [0, arm]
         self._study, self._scores, self._table = study, scores, scores.curves.table
         self._cuts, self._freedom = (
             scores.levels.baselines.intervals.cuts,
-            units[COMPARED].min() - 1,
+            units[COMPARED, self._pair].min() - 1,
         )
         self._min_cell = self._cuts.roster.reporting_min_cell
 
@@ -51,7 +53,8 @@ class SurvivalTables:
         """
         found = []
         for own, each in zip(self._scores.follow_up, by_site, strict=True):
-            if np.any((own.endings[FOLLOWED] == 0) & (own.endings[CENSORED] > 0)):
+            endings = own.endings[:, self._pair]
+            if np.any((endings[FOLLOWED] == 0) & (endings[CENSORED] > 0)):
                 blank = unavailable(SHORT_FOLLOW_UP, self._study.outcome.kind, each.rows)
                 effects = each.effects | dict.fromkeys(("crude", "doubly_robust"), blank.difference)
                 each = Comparison(
@@ -63,35 +66,38 @@ class SurvivalTables:
     def results(self, overall: Comparison) -> Survival:
         """All of them, in keeping with the `overall` risks by the horizon."""
         main, size = overall.contrasts[self._study.estimand], len(self._cuts.times)
-        means, covariance = self._scores.curves.adjusted.solve()
-        means = means.reshape(-1, 2)
+        means, covariance = self._solved(self._scores.curves.adjusted)
         # The horizon's errors allow for the bias that the models can leave, so these do likewise.
         plain = np.sqrt(np.maximum(np.diag(covariance)[2 * size - 2 : 2 * size], 1e-300))
         widening = np.maximum([main.control.std_error or 0, main.treated.std_error or 0] / plain, 1)
         covariance *= np.outer(*[np.tile(widening, len(means))] * 2)
         lost = self._restricted_means(means[-1], covariance[-2:, -2:], main)
-        crude, crude_covariance = self._scores.curves.crude.solve()
+        crude, crude_covariance = self._solved(self._scores.curves.crude)
         return Survival(
             curves=self._curves(means[:size], covariance[: 2 * size, : 2 * size], main),
-            crude_curves=self._curves(
-                crude.reshape(-1, 2), crude_covariance, overall.contrasts["crude"]
-            ),
+            crude_curves=self._curves(crude, crude_covariance, overall.contrasts["crude"]),
             restricted_mean=lost[-1],
             restricted_means=dict(zip(ARM_NAMES, lost, strict=False)),
             hazard_ratio=self._hazard_ratio(means[:-1], covariance[:-2, :-2], main),
             follow_up=self._follow_up(),
             site_follow_up={
-                site: _arms(own.endings, own.mean_time)
+                site: _arms(own.endings, own.mean_time, self._pair)
                 for site, own in zip(self._study.sites, self._scores.follow_up, strict=True)
             },
         )
+
+    def _solved(self, moments: ScoreMoments) -> tuple[Array, Array]:
+        """The pair's (figures, 2) means, and their covariance."""
+        means, covariance = moments.solve()
+        at = np.arange(len(means)).reshape(-1, len(self._study.arms))[:, self._pair]
+        return means[at], covariance[np.ix_(at.ravel(), at.ravel())]
 
     def _curves(
         self, risks: Array, covariance: Array, horizon: Contrast
     ) -> dict[ArmName, list[CurvePoint]]:
         if horizon.control.estimate is None:
             return {}
-        counts = np.rint(self._table.at_risk).astype(int)
+        counts = np.rint(self._table.at_risk[self._pair]).astype(int)
         at_risk = np.where(is_small(counts, self._min_cell), np.array(None), counts)
         return curves(self._cuts.times, risks, covariance, at_risk, horizon, self._freedom)
 
@@ -119,12 +125,13 @@ class SurvivalTables:
         rows, table, levels = main.difference.rows, self._table, self._scores.levels
         if main.control.estimate is None or main.difference.std_error is None:
             return MarginalHazardRatio(rows=rows, note=main.control.note or main.difference.note)
-        exposure = np.maximum(levels.exposure.sum(axis=0), 1e-9)
-        censoring = table.exits[CENSORED].sum(axis=0) / exposure * widths(self._cuts.ends)
+        exits, sizes = table.exits[:, self._pair], table.rows[self._pair]
+        exposure = np.maximum(levels.exposure[self._pair].sum(axis=0), 1e-9)
+        censoring = exits[CENSORED].sum(axis=0) / exposure * widths(self._cuts.ends)
         uncensored = np.exp(censoring / 2 - np.cumsum(censoring))
-        shares = table.rows / table.rows.sum()
+        shares = sizes / sizes.sum()
         found = hazard_ratio(risks.reshape(2, -1, 2), covariance, shares, uncensored)
-        if found is None or not table.exits[EVENT].any(axis=1).all():
+        if found is None or not exits[EVENT].any(axis=1).all():
             return MarginalHazardRatio(rows=rows, note="an arm has too few events")
         ratio = Uncertain(found.logarithm, found.std_error, self._freedom)
         return MarginalHazardRatio(
@@ -143,17 +150,17 @@ class SurvivalTables:
             * self._scores.levels.exposure.sum(axis=1)
             / np.maximum(table.rows, 1)
         )
-        return _arms(np.nan_to_num(shown, nan=FEW), mean)
+        return _arms(np.nan_to_num(shown, nan=FEW), mean, self._pair)
 
 
-def _arms(endings: Array, mean_time: Array) -> dict[ArmName, ArmFollowUp]:
+def _arms(endings: Array, mean_time: Array, pair: list[int]) -> dict[ArmName, ArmFollowUp]:
     names = {"events": EVENT, "competing": COMPETING, "censored": CENSORED, "followed": FOLLOWED}
     return {
         name: ArmFollowUp(
             **{key: int(endings[at, arm]) for key, at in names.items() if endings[at, arm] != FEW},
             mean_time=None if mean_time[arm] == FEW else mean_time[arm],
         )
-        for arm, name in enumerate(ARM_NAMES)
+        for arm, name in zip(pair, ARM_NAMES, strict=True)
     }
 
 

@@ -34,23 +34,26 @@ def predict(
     from causalrff.common.data.reader import Reader
     from causalrff.common.data.summary import prediction_notes
     from causalrff.common.data.writing import check_output, write_beside
+    from causalrff.common.models.prediction import prediction_columns
     from causalrff.common.names import counted, printable
     from causalrff.common.results.diagnostics import UNCONFIRMED
     from causalrff.common.results.model import Model
 
-    names = ["effect", "effect_low", "effect_high", "outcome_control", "outcome_treated", "outside"]
     fitted = Model.read(model).at(at)
+    names = prediction_columns(fitted.study)
     fitted.place(site)  # before a large file is read
     with show_progress():
         reader = Reader.for_covariates(file, fitted.study, mapping)
-        check_output(out, reader.table, names, inputs=[file, model, *filter(None, [mapping])])
+        check_output(out, reader.table, list(names), inputs=[file, model, *filter(None, [mapping])])
         covariates = reader.covariates()
         activity.debug("predicting for %s", counted(len(covariates), "patient"))
-        prediction = fitted.predict(covariates, site)
-        write_beside(reader.table, {name: getattr(prediction, name) for name in names}, out)
+        others = range(1, len(fitted.study.arms))
+        by_arm = {arm: fitted.predict(covariates, site, arm) for arm in others}
+        added = {name: getattr(by_arm[arm], field) for name, (arm, field) in names.items()}
+        write_beside(reader.table, added, out)
 
     notes = prediction_notes(reader, covariates, fitted.unseen.ignored, fitted.unseen.levels)
-    if outside := int(prediction.outside.sum()):
+    if outside := int(added["outside"].sum()):
         notes.append(
             f"`outside` marks {counted(outside, 'patient')} with a value beyond what the study saw."
             " Check those values, and do not rely on those predictions."

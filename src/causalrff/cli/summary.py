@@ -23,6 +23,7 @@ def print_summary(results: "Results") -> None:
 
 def _paragraphs(results: "Results") -> Iterator[str]:
     from causalrff.report import targeting, wording
+    from causalrff.report.arms import by_comparison
 
     if results.warnings:
         lines = (f"Warning ({each.code}): {each.message}" for each in results.warnings)
@@ -36,19 +37,44 @@ def _paragraphs(results: "Results") -> Iterator[str]:
         spent = f"Private, with epsilon {privacy.epsilon:g} and delta {privacy.delta:g}"
         lines = (line for line in [f"{spent}{split and ': '}{split}.", *absent])
         yield "\n".join(wrapped(line, indent="  ") for line in lines)
-    yield from _effects(results)
-    yield from _over_time(results)
-    yield from further_outcomes(results)
-    yield from _bounds(results)
-    if results.targeting:
-        yield wrapped(f"{targeting.ranking(results)} {targeting.rule(results)}")
-    if len(results.sites) > 1 and not results.external_controls:
-        yield from _sites(results)
+    has_sites = len(results.sites) > 1 and not results.external_controls
+    if results.study.has_several_arms:
+        yield _comparisons(results)
+    for each in by_comparison(results):
+        yield from comparison_heading(each)
+        yield from _effects(each)
+        yield from _over_time(each)
+        yield from further_outcomes(each)
+        yield from _bounds(each)
+        if each.targeting:
+            yield wrapped(f"{targeting.ranking(each)} {targeting.rule(each)}")
+        if has_sites:
+            yield from _sites(each)
+    if has_sites:
         yield _transfer(results)
+
+
+def _comparisons(results: "Results") -> str:
+    from causalrff.report.wording import Units, bare_p_value
+
+    units = Units.of(results, percent=False)
+    lines = [[f"Against {results.study.arms[0]}", "in the arm", "effect", "95% CI", "Holm's p"]]
+    for each in results.comparisons:
+        effect = each.effect.model_copy(update={"rows": results.total.arms[each.arm]})
+        lines.append([*_line(each.arm, effect, units), bare_p_value(each.holm_p_value)])
+    return _table(lines)
+
+
+def comparison_heading(found: "Described") -> Iterator[str]:
+    """That of the one comparison in what was `found`, if its study has others."""
+    if found.study.has_several_arms:
+        heading = printable(f"{found.comparisons[0].arm} against {found.study.arms[0]}")
+        yield f"{heading}\n{'-' * len(heading)}"
 
 
 def _effects(results: "Results") -> Iterator[str]:
     from causalrff.report import wording
+    from causalrff.report.arms import ArmWording
     from causalrff.report.outcomes import outcome_wording
 
     units = wording.Units.of(results, percent=False)
@@ -61,7 +87,8 @@ def _effects(results: "Results") -> Iterator[str]:
         lines.append(_line(name, group.effects["doubly_robust"], units))
     for each in results.analyses:
         lines.append(_line(f"  {each.name}", each.effect, units))
-    yield _table(lines) + "\n* The estimate to quote. Effects are treated minus control."
+    minus = printable(" minus ".join(ArmWording.of(results).names.values()))
+    yield _table(lines) + f"\n* The estimate to quote. Effects are {minus}."
 
 
 def _over_time(results: "Results") -> Iterator[str]:

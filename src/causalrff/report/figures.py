@@ -135,7 +135,9 @@ def _heat(drawing: Drawing, table: Element, _: Element) -> None:
 
 def _flow(drawing: Drawing, flow: Element, _: Element) -> None:
     """Boxes down a stem, with the exclusions at its side and the arms at its foot."""
-    boxes = [(box, [words(line) for line in _lines(box)]) for box in flow if has_class(box, "box")]
+    boxes = [
+        (box, [words(line) for line in _lines(box)]) for box in flow.iter() if has_class(box, "box")
+    ]
     width = max(text_width(line) for _, lines in boxes for line in lines) + 2 * _GAP
     arms = [lines for box, lines in boxes if has_class(box, "arm")]
     stem = MARGIN + (len(arms) * (width + _GAP) - _GAP) / 2

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from causalrff.common.results import Described, Estimate
 from causalrff.common.results.further import OutcomeEffect
 from causalrff.common.study.further import FurtherOutcome
-from causalrff.report.wording import Units, decimals, p_value
+from causalrff.report.wording import Units, bare_p_value, decimals
 
 
 @dataclass(frozen=True)
@@ -33,8 +33,7 @@ def _line(plan: FurtherOutcome, found: OutcomeEffect, percent: bool) -> OutcomeL
     if effect.std_error:
         values = effect.model_dump(include={"estimate", "ci_low", "ci_high"})
         standardised = Estimate(**{key: value / effect.std_error for key, value in values.items()})
-    p = getattr(found, "holm_p_value", found.p_value)
-    text = "" if p is None else p_value(p).removeprefix("p ").removeprefix("= ")
+    text = bare_p_value(getattr(found, "holm_p_value", found.p_value))
     return OutcomeLine(found.name, _measure(plan), effect, units, standardised, found.sites, text)
 
 

@@ -9,7 +9,7 @@ from causalrff.common.names import counted
 from causalrff.common.results import Results
 from causalrff.common.results.blinding import Diagnostics
 from causalrff.common.results.diagnostics import IMBALANCE
-from causalrff.report import further, geometry, targeting, wording
+from causalrff.report import arms, further, geometry, targeting, wording
 from causalrff.report.outcomes import outcome_wording
 
 MOST_SITES = 40  # that a table or plot names; the CSV files have them all
@@ -55,6 +55,7 @@ def _environment() -> Environment:
     )
     environment.globals.update(
         wording=wording,
+        arms=arms,
         targeting=targeting,
         geometry=geometry,
         Axis=geometry.Axis,
@@ -63,6 +64,7 @@ def _environment() -> Environment:
     )
     environment.filters.update(
         counted=counted,
+        of_arm=arms.of_arm,
         outcome_lines=further.outcome_lines,
         fixed=wording.fixed,
         minus=_true_minus,

@@ -7,11 +7,13 @@ from typing import Any
 
 from causalrff.common.data.spreadsheet import keep_as_text
 from causalrff.common.results import Estimate, Results
-from causalrff.common.results.diagnostics import SiteOverlap
+from causalrff.common.results.diagnostics import ARM_NAMES, SiteOverlap
 from causalrff.common.results.estimates import Contrasts, Effects
 from causalrff.common.results.further import OutcomeEffect
+from causalrff.report.arms import ArmWording, arm_columns, by_comparison, of_arm
 
 Row = Mapping[str, Any]
+TableMaker = Callable[[Results], Iterable[Row]]
 
 
 def render_tables(results: Results) -> dict[str, str]:
@@ -45,6 +47,28 @@ def _measures(contrasts: Contrasts, **keys: Any) -> Iterator[Row]:
                 yield {**keys, "analysis": name, "measure": measure, **vars(each)}
 
 
+def _by_comparison(table: TableMaker) -> TableMaker:
+    """With more than two arms, a `table` of two has each comparison's rows, after its arm."""
+
+    def rows(results: Results) -> Iterator[Row]:
+        if not results.study.has_several_arms:
+            yield from table(results)
+            return
+        for each in by_comparison(results):
+            names = ArmWording.of(each).names
+            for row in table(each):
+                label = {"arm": names[row["arm"]]} if "arm" in row else {}
+                yield {"comparison": names["treated"], **row, **label}
+
+    return rows
+
+
+def _comparisons(results: Results) -> Iterator[Row]:
+    for each in results.comparisons:
+        keys = {"arm": each.arm, "reference": results.study.treatment.labels[0]}
+        yield keys | vars(each.effect) | each.model_dump(include={"p_value", "holm_p_value"})
+
+
 def _targeting(results: Results) -> Iterator[Row]:
     if not (found := results.targeting):
         return
@@ -61,7 +85,9 @@ def _targeting(results: Results) -> Iterator[Row]:
 def _sites(results: Results) -> Iterator[Row]:
     for site, patients in results.sites.items():
         sent = results.manifest.sent[site]
-        yield {"site": site, **vars(patients), "replies": sent.replies, "bytes_sent": sent.bytes}
+        arms = {f"rows_{arm}": rows for arm, rows in patients.arms.items()}
+        counts = patients.model_dump(exclude={"arms", *(ARM_NAMES if arms else ())})
+        yield {"site": site, **counts, **arms, "replies": sent.replies, "bytes_sent": sent.bytes}
 
 
 def _site_effects(results: Results) -> Iterator[Row]:
@@ -101,7 +127,7 @@ def _leaving_out(results: Results) -> Iterator[Row]:
 
 def _baseline(results: Results) -> Iterator[Row]:
     for line in results.baseline or []:
-        arms = {"treated": line.treated, "control": line.control}
+        arms = {arm: of_arm(line, arm) for arm in arm_columns(results)}
         cells = {f"{arm}_{key}": v for arm, cell in arms.items() for key, v in vars(cell).items()}
         yield {"covariate": line.covariate, "kind": line.kind, "level": line.level, **cells}
 
@@ -114,7 +140,7 @@ def _site_baseline(results: Results) -> Iterator[Row]:
 
 def _balance(results: Results) -> Iterator[Row]:
     for line in results.balance or []:
-        means = {f"{arm}_weighted": line.weighted.get(arm) for arm in results.study.arms}
+        means = {f"{arm}_weighted": line.weighted.get(arm) for arm in ARM_NAMES}
         yield line.model_dump(exclude={"weighted"}) | means
 
 
@@ -214,37 +240,38 @@ def _effects(results: Results) -> Iterator[Row]:
     return _estimates(results.effects | calibrated)
 
 
-TABLES: dict[str, Callable[[Results], Iterable[Row]]] = {
-    "effects.csv": _effects,
-    "analyses.csv": lambda results: _further(results.analyses),
-    "secondary.csv": lambda results: _further(results.secondary),
-    "negative_controls.csv": lambda results: _further(results.negative_controls),
+TABLES: dict[str, TableMaker] = {
+    "comparisons.csv": _comparisons,
+    "effects.csv": _by_comparison(_effects),
+    "analyses.csv": _by_comparison(lambda results: _further(results.analyses)),
+    "secondary.csv": _by_comparison(lambda results: _further(results.secondary)),
+    "negative_controls.csv": _by_comparison(lambda results: _further(results.negative_controls)),
     "arms.csv": _arms,
-    "ratios.csv": _ratios,
-    "curves.csv": _curves,
-    "survival.csv": _over_time,
-    "follow_up.csv": _follow_up,
+    "ratios.csv": _by_comparison(_ratios),
+    "curves.csv": _by_comparison(_curves),
+    "survival.csv": _by_comparison(_over_time),
+    "follow_up.csv": _by_comparison(_follow_up),
     "targeting.csv": _targeting,
     "sites.csv": _sites,
     "left_out.csv": lambda results: map(vars, results.left_out),
-    "site_effects.csv": _site_effects,
-    "subgroups.csv": _subgroups,
-    "contrasts.csv": _contrasts,
-    "leaving_out.csv": _leaving_out,
+    "site_effects.csv": _by_comparison(_site_effects),
+    "subgroups.csv": _by_comparison(_subgroups),
+    "contrasts.csv": _by_comparison(_contrasts),
+    "leaving_out.csv": _by_comparison(_leaving_out),
     "exclusions.csv": lambda results: _by_site("reason", results.exclusions),
     "baseline.csv": _baseline,
     "baseline_by_site.csv": _site_baseline,
     "missing.csv": lambda results: _by_site("covariate", results.missing),
-    "missing_outcomes.csv": _missing_outcomes,
-    "missing_confounders.csv": _missing_confounders,
+    "missing_outcomes.csv": _by_comparison(_missing_outcomes),
+    "missing_confounders.csv": _by_comparison(_missing_confounders),
     "unrecorded.csv": _unrecorded,
-    "balance.csv": _balance,
-    "overlap.csv": _overlap,
+    "balance.csv": _by_comparison(_balance),
+    "overlap.csv": _by_comparison(_overlap),
     "confounder_bounds.csv": lambda results: map(vars, results.confounder_bounds),
     "transfer.csv": _transfer,
     "peer_groups.csv": _peer_groups,
-    "terms.csv": lambda results: map(vars, results.terms or []),
-    "modifiers.csv": _modifiers,
+    "terms.csv": _by_comparison(lambda results: map(vars, results.terms or [])),
+    "modifiers.csv": _by_comparison(_modifiers),
     "warnings.csv": lambda results: map(vars, results.warnings),
 }
 

@@ -12,6 +12,7 @@ from causalrff.common.results import Described, Estimate, Results
 from causalrff.common.results.blinding import Blinding
 from causalrff.common.results.diagnostics import MOST_CLIPPED, MUCH_LOST, ArmName
 from causalrff.common.results.survival import MarginalHazardRatio
+from causalrff.report.arms import ArmWording, by_comparison
 from causalrff.report.controls import control_clauses
 from causalrff.report.outcomes import YES_NO, outcome_wording
 
@@ -29,6 +30,11 @@ def decimals(size: float | None, figures: int = 2) -> int:
 def p_value(value: float) -> str:
     """The p-value `value` as a journal writes it, such as "p = 0.034"."""
     return "p < 0.001" if value < 0.001 else f"p = {value:.{3 if value < 0.1 else 2}f}"
+
+
+def bare_p_value(value: float | None) -> str:
+    """Any p-value `value` for a column of them, such as "0.034" or "< 0.001"."""
+    return "" if value is None else p_value(value).removeprefix("p ").removeprefix("= ")
 
 
 @dataclass(frozen=True)
@@ -99,10 +105,10 @@ def estimator_names(results: Results) -> dict[str, str]:
 def _arm_names(results: Described) -> tuple[str, str | None]:
     """The control arm needs no name if it is merely the treatment's absence."""
     treatment = results.study.treatment
-    name = results.study.title(treatment.column)
-    if (treatment.treated.lower(), treatment.control.lower()) in YES_NO.items():
+    name, (control, *others) = results.study.title(treatment.column), treatment.labels
+    if not others[1:] and (others[0].lower(), control.lower()) in YES_NO.items():
         return name, None
-    return f"{name} = {treatment.treated}", treatment.control
+    return f"{name} = {' or '.join([each.arm for each in results.comparisons] or others)}", control
 
 
 def _among(results: Described) -> str:
@@ -121,10 +127,22 @@ def question(results: Described) -> str:
 
 
 def answer(results: Results) -> str:
-    """The primary estimate of `results` and its interval, as a sentence."""
-    found, units = results.effects[results.primary], Units.of(results, percent=True)
-    if found.estimate is None:
-        return f"These data give no estimate ({found.note or 'see the warnings'})."
+    """Each primary estimate of `results` and its interval, as a sentence."""
+    return " ".join(answers(results))
+
+
+def answers(results: Results) -> list[str]:
+    """The `answer` for `results`, in a sentence for each comparison."""
+    sentences, is_opened = [], False
+    for each in by_comparison(results):
+        sentences.append(_sentence(each, "It" if is_opened else _opening(each)))
+        is_opened |= each.effects[each.primary].estimate is not None
+    return sentences
+
+
+def _opening(results: Results) -> str:
+    """Whom the estimate is from, and what it is of."""
+    found = results.effects[results.primary]
     patient = "randomised patient" if is_trial(results) else "patient"
     who = f"In {counted(found.rows, patient)} at" if found.rows else "At"
     if results.target:
@@ -138,12 +156,25 @@ def answer(results: Results) -> str:
     ):
         where = f"those of the {where} that could be analysed"
     elif "one_arm_site" in codes:
-        where = f"those of the {where} that had both arms"
+        where = f"those of the {where} that had {every_arm(results)}"
+    return f"{who} {where}, {outcome_wording(results).subject}{_among(results)}"
+
+
+def every_arm(results: Described) -> str:
+    """All the arms of `results`, in words."""
+    return "every arm" if results.study.has_several_arms else "both arms"
+
+
+def _sentence(results: Results, opening: str) -> str:
+    found, units = results.effects[results.primary], Units.of(results, percent=True)
+    if found.estimate is None:
+        suffix = f" for {_arm_names(results)[0]}" * results.study.has_several_arms
+        return f"These data give no estimate{suffix} ({found.note or 'see the warnings'})."
     treated, control = _arm_names(results)
     outcome = outcome_wording(results)
     size = f"{units.number(abs(found.estimate))} {outcome.spoken_unit}".rstrip()
     sentence = (
-        f"{who} {where}, {outcome.subject}{_among(results)} was an estimated {size} "
+        f"{opening} was an estimated {size} "
         f"{'lower' if found.estimate < 0 else 'higher'} with {treated} "
         f"than {f'with {control}' if control else 'without'}"
     )
@@ -175,15 +206,17 @@ def _caveats(results: Results, units: Units) -> Iterator[str]:
     lost = results.missing_outcomes or {}
     worst = max(lost, key=lambda arm: lost[arm].share or 0, default=None)
     if worst and (lost[worst].share or 0) > MUCH_LOST:
-        shares = " and ".join(f"{_share(lost[arm].share)} of {arm}" for arm in reversed(lost))
+        names = ArmWording.of(results).patients
+        shares = " and ".join(f"{_share(lost[a].share)} of {names[a]}" for a in reversed(lost))
         clause = f"but {shares} patients lack the outcome"
         if not results.target and (tipping := tipping_point(results, worst)):
-            clause += f", and there would be no effect if those {worst} patients {tipping}"
+            clause += f", and there would be no effect if those {names[worst]} patients {tipping}"
         yield clause
     overlap = results.overlap
     if overlap and (share := overlap.share_clipped or 0) > MOST_CLIPPED:
+        other = "another" if results.study.has_several_arms else "the other"
         yield (
-            f"but {share:.0%} of patients have hardly anyone like them in the other arm, and the "
+            f"but {share:.0%} of patients have hardly anyone like them in {other} arm, and the "
             "interval holds only if their effect is like the others'"
         )
     between = results.between_sites

@@ -72,7 +72,7 @@ def test_the_stroke_example(tmp_path):
 @pytest.mark.slow
 def test_the_ihdp_example(tmp_path):
     (tmp_path / "ihdp_npci_1.csv").symlink_to(public_data("ihdp/ihdp_npci_1.csv"))
-    run(blocks(EXAMPLES / "README.md", "sh")[2], tmp_path)
+    run(blocks(EXAMPLES / "README.md", "sh")[3], tmp_path)
     children = pl.read_csv(tmp_path / "out" / "ihdp" / "children.csv")
     errors = (children["effect"] - children["true_effect"]).to_numpy()
     assert np.sqrt(np.mean(errors**2)) < children["true_effect"].std()

@@ -64,3 +64,18 @@ def test_the_stroke_protocol_agrees_with_the_pooled_rows():
     ]
     for effect, value in zip(effects, expected, strict=True):
         assert abs(effect.estimate - value) < effect.std_error
+
+
+@pytest.mark.slow
+def test_each_dose_of_heparin_agrees_with_the_pooled_rows():
+    sites = stroke_sites(least_rows=700)
+    del sites["UK"]  # which would double the time
+    found = causalrff.simulate(STUDY.with_name("heparin.toml"), sites).comparisons
+    pooled = pl.concat(sites.values()).drop_nulls("RATRIAL")
+    assert [each.arm for each in found] == ["L", "M"]
+    for each in found:
+        arms = pooled.filter(RXHEP="N"), pooled.filter(RXHEP=each.arm)
+        pairs = (each.effect, "DEAD_OR_DEPENDENT", "Y"), (each.secondary[0].effect, "ID14", "1")
+        for effect, column, event in pairs:
+            none, given = ((arm[column] == event).mean() for arm in arms)
+            assert abs(effect.estimate - (given - none)) < effect.std_error
