@@ -243,6 +243,13 @@ def test_hundreds_of_sites_make_a_short_page_and_whole_tables(result, tmp_path, 
     assert len(summary.splitlines()) < 60 and "From 0.30 to 0.90, in 2 peer groups" in summary
     assert len(json.loads((tmp_path / "results.json").read_text())["sites"]) == 466
 
+    groups = np.minimum(np.arange(466), 399)  # the last is the only one with several sites
+    apart = many.model_copy(update={"transfer": transfer(tuple(names), groups, np.ones(400), 0.5)})
+    Result(apart, result.model).save(tmp_path)
+    page = (tmp_path / "report.html").read_text()
+    assert "40 largest of 400 groups" in page and "<tr><td>400</td>" in page
+    assert (tmp_path / "transfer.csv").stat().st_size < 10_000
+
 
 def test_the_heat_map_puts_families_side_by_side():
     family = np.array([0, 1, 2, 0, 1, 2])

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from typing import Self
 
 from causalrff.common.names import counted
-from causalrff.common.results import Described, Estimate, Results
+from causalrff.common.results import Described, Estimate, PeerSites, Results
 from causalrff.common.results.blinding import Blinding
 from causalrff.common.results.diagnostics import MOST_CLIPPED, MUCH_LOST, ArmName
 from causalrff.common.results.survival import MarginalHazardRatio
@@ -311,6 +311,12 @@ def largest_sites(results: Described, most: int) -> list[str]:
     """The `most` largest sites of `results`, in order of name, with 9 before 10."""
     by_size = sorted(results.sites, key=lambda site: -(results.sites[site].rows or 0))
     return sorted(by_size[:most], key=lambda site: re.sub(r"\d+", lambda n: n[0].zfill(20), site))
+
+
+def largest_groups(results: Results, most: int) -> list[tuple[int, PeerSites]]:
+    """At `most` so many peer groups of `results`, each with its number, in order."""
+    by_size = sorted(enumerate(results.transfer.groups, 1), key=lambda each: -len(each[1].sites))
+    return sorted(by_size[:most], key=lambda each: each[0])
 
 
 def pair_factors(results: Results) -> list[float]:
