@@ -13,6 +13,7 @@ from causalrff.common.kernels.terms import Shape, Terms
 from causalrff.common.privacy.cells import compared_pairs
 from causalrff.common.privacy.fixed_point import WHOLE
 from causalrff.common.privacy.masks import Members
+from causalrff.common.queries.arm_budgets import arm_budgets
 from causalrff.common.queries.base import Checked, SummedQuery, Witness
 from causalrff.common.queries.candidates import Candidates
 from causalrff.common.queries.cell_counts import (
@@ -198,8 +199,9 @@ class CellClaim(Checked):
         if self.total is not None:
             views += [self.total, self.total - CELLS.compute(rows, request)]
         # A site that lends on more weights than the others is alone in the sums for those.
-        shares = main_budgets(roster, members)
-        if np.any(shares[:, members.index(rows.place)] > shares.min(axis=1)):
+        shares, arms = main_budgets(roster, members), arm_budgets(roster, members)
+        member = members.index(rows.place)
+        if np.any(shares[:, member] > shares.min(axis=1)) or np.any(arms.own[member] > arms.shared):
             views.append(own)
         if self.total and self.whole_study and self.whole_study.total:
             views.append(self.whole_study.total - self.total)

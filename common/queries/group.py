@@ -7,13 +7,15 @@ import numpy as np
 
 from causalrff.common.kernels.terms import Terms
 from causalrff.common.models.design import Design
+from causalrff.common.privacy.cells import ROWS_PER_WEIGHT
 from causalrff.common.privacy.masks import Members
+from causalrff.common.queries.arm_budgets import arm_budgets, leading_within
 from causalrff.common.queries.base import Checked, Witness
 from causalrff.common.queries.candidates import Candidates
 from causalrff.common.queries.cells import MOST_BATCHES, Clearance
 from causalrff.common.queries.census import Roster
 from causalrff.common.queries.kernels import TunedKernels
-from causalrff.common.queries.lending import budgets, may_lend, reserves
+from causalrff.common.queries.lending import budgets, learning_rows, may_lend, reserves
 from causalrff.common.records import Array, expect, expect_shape, expect_whole
 from causalrff.common.study.plan import Study
 
@@ -44,12 +46,19 @@ class PeerGroup(Checked):
 
     def shared_features(self, study: Study, index: int) -> Array:
         """(members,): on how many leading features of the `study`'s model `index` each lends."""
-        name, size = (
+        name, part = (
             self.kernels.models(study)[index].name,
-            self.kernels.features(study, index).size,
+            self.kernels.features(study, index).part,
         )
-        left = budgets(self.roster, self.members, name) - reserves(self.roster, self.members)
-        return np.asarray(np.minimum(left, size))
+        reserve, arms = reserves(self.roster, self.members), arm_budgets(self.roster, self.members)
+        left = budgets(self.roster, self.members, name) - reserve
+        # Past what the group's rows in each arm cover, a member may be alone in the sums.
+        alone = np.minimum(
+            learning_rows(self.roster, self.members, name) // ROWS_PER_WEIGHT - reserve,
+            leading_within(part, arms.own - reserve.max()),
+        )
+        together = leading_within(part, arms.shared - reserve.max())
+        return np.asarray(np.minimum(left, np.maximum(alone, together)))
 
     def most_shared(self, study: Study, index: int) -> int:
         """The largest of the `shared_features` in the `study`'s model at this `index`."""

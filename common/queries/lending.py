@@ -18,6 +18,7 @@ from causalrff.common.models.nuisance import (
 )
 from causalrff.common.privacy.cells import is_small, padded, weight_budgets
 from causalrff.common.privacy.masks import Members
+from causalrff.common.queries.arm_budgets import arm_budgets
 from causalrff.common.queries.census import Roster
 from causalrff.common.queries.ranks import Layout
 from causalrff.common.queries.rows import Rows
@@ -136,7 +137,8 @@ def may_lend(roster: Roster, members: Members) -> bool:
 def reserves(roster: Roster, members: Members) -> Array:
     """(members,): on how many candidate terms, in any one model, each of them may lend."""
     least = main_budgets(roster, members).min(axis=0)
-    reserve = np.minimum((least - _FEATURES_FIRST) // 2, _MOST_RESERVE)
+    most = min(_MOST_RESERVE, arm_budgets(roster, members).shared.min() // 2)
+    reserve = np.minimum((least - _FEATURES_FIRST) // 2, most)
     return np.where(reserve < _LEAST_RESERVE, 0, reserve) * may_lend(roster, members)
 
 

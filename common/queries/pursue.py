@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from causalrff.common.models.nuisance import OUTCOME
+from causalrff.common.queries.arm_budgets import arm_budgets
 from causalrff.common.queries.base import Checked, SummedQuery, Witness
 from causalrff.common.queries.describe import Basis
 from causalrff.common.queries.lending import budgets, lent_targets, models_of, prepared
@@ -24,8 +25,9 @@ ROUNDS = 6
 def may_pursue(basis: Basis) -> Array:
     """(sites,): those of a `basis` with three rows behind each sum of all the rounds together."""
     roster, inputs = basis.layout.roster, basis.standardiser.inputs
-    sums = roster.arms.shape[1] * inputs * (2 * TRIALS * ROUNDS + 1)
-    return np.asarray(budgets(roster, roster.everybody, OUTCOME) >= sums)
+    sums = inputs * (2 * TRIALS * ROUNDS + 1)  # for each arm
+    in_all = budgets(roster, roster.everybody, OUTCOME) >= roster.arms.shape[1] * sums
+    return np.asarray(in_all & (arm_budgets(roster, roster.everybody).most >= sums))
 
 
 def whitening(basis: Basis) -> Array:

@@ -8,6 +8,7 @@ from causalrff.common.kernels.terms import Terms
 from causalrff.common.models.linear import Quadratic
 from causalrff.common.models.nuisance import OUTCOME
 from causalrff.common.privacy.cells import ROWS_PER_WEIGHT
+from causalrff.common.queries.arm_budgets import arm_budgets, leading_within
 from causalrff.common.queries.base import Checked, OwnQuery, Witness
 from causalrff.common.queries.cells import CellClaim, CellRequest
 from causalrff.common.queries.group import PeerGroup
@@ -34,7 +35,8 @@ class SignatureRequest(Checked):
         """For each model of the `study`, the features that the reply is about."""
         roster, found = self.kernels.layout.roster, []
         for index, model in enumerate(self.kernels.models(study)):
-            size = self.kernels.features(study, index).size
+            part = self.kernels.features(study, index).part
+            size = int(leading_within(part, arm_budgets(roster, (int(self.site),)).shared))
             rows = int(learning_rows(roster, (int(self.site),), model.name)[0])
             rows *= is_fitted(study, model.name)
             short = np.arange(1, min(size, 1 + min(rows // ROWS_PER_DIRECTION, MOST_SIGNATURE)))

@@ -6,10 +6,12 @@ import numpy as np
 import pytest
 
 from causalrff.client.site.policy import Policy, refusal
+from causalrff.common.queries.pursue import may_pursue
 from causalrff.simulation.memory import run_cohorts
 from causalrff.simulation.transcript import Transcribed
 from tests.promise.clinics import SMOKER, STAGE, cohorts, plan, transcript
 from tests.promise.test_lone_patients import ROWS, SCORES, differing
+from tests.promise.test_small_site import Overheard
 
 ARMS = {"column": "drug", "arms": ["none", "low", "high"]}
 
@@ -92,3 +94,21 @@ def test_a_small_third_arm_that_no_other_site_can_hide_is_in_no_sum():
         heard.append(lines)
     assert not differing(*heard)
     assert '"a"' in {each.code: each.message for each in results.warnings}["site_withheld"]
+
+
+@pytest.mark.parametrize("small", [0, 2])
+def test_two_large_arms_do_not_vouch_for_the_weights_of_a_small_one(small):
+    study = plan(treatment=ARMS, model={"frequencies": 16})
+    sites = cohorts(study, rows=900)
+    for site in sites.values():
+        site.treatment[:] = (small + 1 + site.treatment) % 3
+        site.treatment[:12] = small
+    requests = {name: request for name, request, _ in Overheard(study, sites).exchanges}
+    group = requests["fit"].state.pool.group
+    part, shared = group.kernels.features(study, 0).part, group.most_shared(study, 0)
+    # One site can take its own 12 off the total, and the model has far more weights than 24 cover.
+    assert np.sum(part == 2) > 2 * 24 / 3
+    assert 1 < np.sum(part[:shared] == 2) <= 24 / 3
+    assert np.sum(part[requests["signature"].directions(study)[0]] == 2) <= 12 / 3
+    assert not len(requests["fit"].terms)
+    assert not may_pursue(group.kernels.basis).any()
