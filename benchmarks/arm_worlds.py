@@ -1,7 +1,8 @@
 """Generated federations with several arms, whose true means are known."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
+from math import log
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,7 @@ class Doses:
     arms: int = 3
     selection: float = 0.9  # the slope of that logit on x₀, and twice that on x₁
     lost: bool = False  # whether about a sixth lack the outcome, by x₂ and the arm
+    further: bool = False  # whether it has a secondary event, and a sensitivity analysis
 
     def propensity(self, x: Array) -> Array:
         """(rows, arms)"""
@@ -72,7 +74,11 @@ class Doses:
             outcome, time = (event < leaving) * 1.0, HORIZON * np.minimum(event, leaving)
         if self.lost:
             outcome[random.random(rows) < expit(x[:, 2] + 0.3 * arm - 2.2)] = np.nan
-        return Cohort(x, arm * 1.0, outcome, (0,), time=time)
+        cohort = Cohort(x, arm * 1.0, outcome, (0,), time=time)
+        if not self.further:
+            return cohort
+        event = Cohort(x[:, :0], cohort.treatment, (random.random(rows) < expit(score)) * 1.0, (0,))
+        return replace(cohort, further=(event,))
 
     def draw(self, seed: int, rows: int = 300) -> dict[str, Cohort]:
         """Three sites of so many `rows`, from this `seed`."""
@@ -90,6 +96,9 @@ class Doses:
             "covariates": {f"x{at}": {"type": "continuous"} for at in range(COVARIATES)},
             "model": {"frequencies": 16},
         }
+        if self.further:
+            plan["secondary"] = [{"name": "event", "column": "event", "type": "binary"}]
+            plan["analyses"] = [{"name": "confounders", "covariates": ["x0", "x1"]}]
         return Study.model_validate(plan | keys)
 
     def fit(self, sites: dict[str, Cohort], policy: Policy | None = None, **keys: Any) -> Result:
@@ -104,7 +113,7 @@ def _population() -> Array:
 
 # Each with its rows at a site, and its estimand.
 WORLDS = {
-    "Continuous": (Doses(), 300, "ate"),
+    "Continuous": (Doses(further=True), 300, "ate"),
     "Binary, with missing outcomes": (Doses("binary", lost=True), 300, "ate"),
     "Survival": (Doses("survival"), 300, "ate"),
     "`ato`, with poor overlap": (Doses(selection=2.0), 300, "ato"),
@@ -116,10 +125,18 @@ def compared(world: str, seed: int) -> Figures:
     """Each comparison beside its truth, in the study that a `seed` draws of one of the `WORLDS`."""
     doses, rows, estimand = WORLDS[world]
     result = doses.fit(doses.draw(seed, rows), estimand=estimand)
-    pairs = zip(result.comparisons, doses.truths(estimand), strict=True)
-    return {each.arm: beside(each.effect, float(truth)) for each, truth in pairs}
-
-
-def arms_of(world: str) -> tuple[str, ...]:
-    """Those that one of the `WORLDS` compares with its reference."""
-    return LABELS[1 : WORLDS[world][0].arms]
+    truths = doses.truths(estimand).tolist()
+    found = {c.arm: beside(c.effect, t) for c, t in zip(result.comparisons, truths, strict=True)}
+    if doses.further:
+        last, risks = result.comparisons[-1], expit(doses.scores(_population())).mean(axis=0)
+        event, arm = last.secondary[0], last.arm
+        ratio = event.risk_ratio.model_dump(include={"estimate", "ci_low", "ci_high"})
+        logarithm = event.risk_ratio.model_copy(update={k: log(v) for k, v in ratio.items()})
+        found |= {
+            f"{arm}, in an analysis with two covariates": beside(
+                last.analyses[0].effect, truths[-1]
+            ),
+            f"{arm}, on a secondary event": beside(event.effect, float(risks[-1] - risks[0])),
+            f"{arm}, that event's risk ratio": beside(logarithm, log(risks[-1] / risks[0])),
+        }
+    return found

@@ -7,11 +7,11 @@ from benchmarks.store import column
 
 
 def section(count: int = STUDIES) -> Section:
-    """From `count` studies of each world."""
+    """From `count` studies of each world, or two thirds as many where they are slow."""
     lines = {}
-    for world in arm_worlds.WORLDS:
-        runs = on_every_core(
-            "arms", arm_worlds.compared, world=[world], seed=reporting_seeds(count)
-        )
-        lines |= {f"{world}: {arm}": column(runs, arm) for arm in arm_worlds.arms_of(world)}
+    for world, (doses, _, estimand) in arm_worlds.WORLDS.items():
+        seeds = reporting_seeds(count if (doses.arms, estimand) == (3, "ate") else count * 2 // 3)
+        runs = on_every_core("arms", arm_worlds.compared, world=[world], seed=seeds)
+        estimates = [key for key in runs[0] if key not in ("world", "seed")]
+        lines |= {f"{world}: {key}": column(runs, key) for key in estimates}
     return accuracy("arms", lines)

@@ -38,7 +38,7 @@ from causalrff.common.results.estimates import (
 )
 from causalrff.common.results.external import ExternalControls
 from causalrff.common.results.feasibility import LeftOut
-from causalrff.common.results.further import AnalysisEffect, OutcomeEffect, SecondaryEffect
+from causalrff.common.results.further import AnalysisEffect, FurtherEffect, SecondaryEffect
 from causalrff.common.results.survival import Survival
 from causalrff.common.results.targeting import Targeting
 from causalrff.common.study.plan import Study
@@ -151,7 +151,7 @@ class Results(Entry):
     site_contrasts: dict[str, Contrasts] | None = None
     survival: Survival | None = None
     secondary: list[SecondaryEffect] = Field(default_factory=list)
-    negative_controls: list[OutcomeEffect] = Field(default_factory=list)
+    negative_controls: list[FurtherEffect] = Field(default_factory=list)
     analyses: list[AnalysisEffect] = Field(default_factory=list)
     calibrated: Estimate | None = None  # the primary estimate, given the negative controls' errors
     subgroups: list[Subgroup] | None = None

@@ -19,7 +19,7 @@ from causalrff.common.results.diagnostics import (
 )
 from causalrff.common.results.estimates import Caution, Entry
 from causalrff.common.results.feasibility import LeftOut
-from causalrff.common.results.further import OutcomeEffect
+from causalrff.common.results.further import FurtherEffect
 from causalrff.common.study.plan import Study
 
 
@@ -42,7 +42,7 @@ class Diagnostics(Entry):
     unrecorded: list[Unrecorded]
     balance: list[Balance]
     overlap: Overlap | None
-    negative_controls: list[OutcomeEffect] = Field(default_factory=list)
+    negative_controls: list[FurtherEffect] = Field(default_factory=list)
     comparisons: list[ArmChecks] = Field(default_factory=list)
 
 

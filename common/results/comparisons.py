@@ -17,7 +17,7 @@ from causalrff.common.results.diagnostics import (
     Overlap,
 )
 from causalrff.common.results.estimates import Contrasts, Effects, Entry, Estimate, Subgroup
-from causalrff.common.results.further import AnalysisEffect, OutcomeEffect, SecondaryEffect
+from causalrff.common.results.further import AnalysisEffect, FurtherEffect, SecondaryEffect
 from causalrff.common.results.survival import Survival
 
 
@@ -28,7 +28,7 @@ class ArmChecks(Entry):
     missing_outcomes: dict[ArmName, LostArm] | None = None
     balance: list[Balance] | None = None
     overlap: Overlap | None = None
-    negative_controls: list[OutcomeEffect] = Field(default_factory=list)
+    negative_controls: list[FurtherEffect] = Field(default_factory=list)
 
 
 class ArmComparison(ArmChecks):

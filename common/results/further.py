@@ -1,5 +1,6 @@
 """The effects on a plan's further outcomes."""
 
+from causalrff.common.results.diagnostics import ArmName
 from causalrff.common.results.estimates import Entry, Estimate
 
 LEAST_TO_CALIBRATE = 10  # negative controls. Fewer say too little of how their errors spread.
@@ -19,8 +20,16 @@ class OutcomeEffect(Entry):
         return self.p_value is not None and self.p_value < 0.05
 
 
-class SecondaryEffect(OutcomeEffect):
+class FurtherEffect(OutcomeEffect):
+    """That on a secondary outcome or a negative control. The rest is for a risk."""
+
+    risks: dict[ArmName, Estimate] | None = None
+    risk_ratio: Estimate | None = None
+
+
+class SecondaryEffect(FurtherEffect):
     holm_p_value: float | None = None  # adjusted for all of the plan's secondary outcomes
+    favours: ArmName | None = None  # by the outcome's `better`, if that p-value is under 0.05
 
 
 class AnalysisEffect(OutcomeEffect):

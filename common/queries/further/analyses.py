@@ -117,7 +117,7 @@ class AnalysisQuery(SummedQuery[ScoreRequest, AnalysisSums]):
                 question = replace(question, propensity=_propensity(regressions, within))
             if analysis.eligibility and not found.complete.all():
                 question = replace(question, completeness=_completeness(rows, request, question))
-            sums[at] = outcome_sums(site, regressions, question)
+            sums[at] = outcome_sums(site, regressions, question).differences()
         return AnalysisSums(tuple(sums), refused)
 
 

@@ -24,7 +24,7 @@ from causalrff.common.study.plan import Outcome, Study
 class OutcomeSums(Record):
     """Over the sites that can compare their arms on one outcome."""
 
-    moments: ScoreMoments  # of the plan's estimand's differences, which count no event
+    moments: ScoreMoments  # of the plan's estimand
     sites: Array  # ()
     rows: Array  # (arms,)
     units: Array  # (arms,): the rows or clusters whose outcome is used
@@ -42,6 +42,10 @@ class OutcomeSums(Record):
             units=(arms,),
             events=(2 * (arms - 1),),
         )
+
+    def differences(self) -> "OutcomeSums":
+        """With only the differences between the arms, from which no event can be counted."""
+        return replace(self, moments=self.moments.differences())
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,8 +71,8 @@ class OutcomeScoreQuery(SummedQuery[ClearedOutcomes, FurtherSums]):
     name = "outcome_score"
     sends = (
         "For each further outcome that no site voted against: sums and summed products of the "
-        "doubly robust scores' differences between the arms, and how many patients are behind "
-        "them. Its models are fitted at this site, and do not leave."
+        "doubly robust scores, and how many patients are behind them. For a measurement, they are "
+        "of differences between the arms. Its models are fitted at this site, and do not leave."
     )
     max_rounds = 1
     request = ClearedOutcomes
@@ -96,7 +100,9 @@ class OutcomeScoreQuery(SummedQuery[ClearedOutcomes, FurtherSums]):
                 site = scored.at_home(rows)[0]
                 everybody = np.ones(rows.count, bool)
                 asked = Question(plan, outcome, study.estimand, everybody, used, found.complete)
-                sums.append(outcome_sums(site, regressions, asked))
+                # The vote has shown that no arm's risk rests on a few events.
+                own = outcome_sums(site, regressions, asked)
+                sums.append(own if plan.kind.is_risk else own.differences())
         return FurtherSums(tuple(sums))
 
 
@@ -140,7 +146,7 @@ def outcome_sums(site: ScoredSite, regressions: HomeRegressions, asked: Question
     pairs = (used & np.isin(arm, [0, other]) for other in range(1, len(rows.arms)))
     events = np.ravel([np.sum(event_cells(plan, values[each]), axis=1) for each in pairs])
     return OutcomeSums(
-        ScoreMoments(sums, products).centred(site.units).differences(),
+        ScoreMoments(sums, products).centred(site.units),
         np.array(1.0),
         np.bincount(arm, within, len(rows.arms)),
         units,

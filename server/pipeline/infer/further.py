@@ -1,6 +1,7 @@
 """The effects on secondary outcomes and negative controls, and what the controls imply."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 from scipy.special import stdtr
@@ -12,12 +13,18 @@ from causalrff.common.queries.further.cells import FEW_EVENTS, TOO_ALIKE
 from causalrff.common.queries.further.score import OutcomeSums
 from causalrff.common.results import Caution, Results
 from causalrff.common.results.blinding import Diagnostics
+from causalrff.common.results.diagnostics import ARM_NAMES, ArmName
 from causalrff.common.results.estimates import NO_OVERLAP, Estimate
-from causalrff.common.results.further import LEAST_TO_CALIBRATE, OutcomeEffect, SecondaryEffect
+from causalrff.common.results.further import (
+    LEAST_TO_CALIBRATE,
+    FurtherEffect,
+    OutcomeEffect,
+    SecondaryEffect,
+)
 from causalrff.common.study.further import FurtherOutcome
 from causalrff.common.study.plan import Outcome
 from causalrff.server.pipeline.further import FurtherScores
-from causalrff.server.pipeline.infer.contrasts import ArmMeans, Uncertain, difference
+from causalrff.server.pipeline.infer.contrasts import ArmMeans, Uncertain, contrast, difference
 from causalrff.server.pipeline.infer.overlap import arms_overlap
 from causalrff.server.pipeline.infer.result_warnings import WARNINGS
 from causalrff.server.pipeline.score import Scores
@@ -40,8 +47,12 @@ def with_further(
     # One that has no test still counts, so that withholding it helps no other.
     adjusted = holm(np.array([1.0 if each.p_value is None else each.p_value for each in others]))
     secondary = [
-        SecondaryEffect(**vars(each), holm_p_value=None if each.p_value is None else p)
-        for each, p in zip(others, adjusted.tolist(), strict=True)
+        SecondaryEffect(
+            **vars(each),
+            holm_p_value=None if each.p_value is None else p,
+            favours=_favoured(plan, each.effect) if p < 0.05 else None,
+        )
+        for plan, each, p in zip(study.secondary, others, adjusted.tolist(), strict=True)
     ]
     changes = {
         "secondary": secondary,
@@ -65,13 +76,34 @@ def with_controls(
 
 def _effects(
     plans: tuple[FurtherOutcome, ...], scores: Scores, further: FurtherScores, arm: int
-) -> list[OutcomeEffect]:
+) -> list[FurtherEffect]:
     return [
-        OutcomeEffect(name=plan.name, effect=Estimate(note=_WITHHELD[int(flags.argmax())]))
+        FurtherEffect(name=plan.name, effect=Estimate(note=_WITHHELD[int(flags.argmax())]))
         if flags.any()
-        else outcome_effect(scores, plan.name, plan, sums, arm)
+        else _with_risks(outcome_effect(scores, plan.name, plan, sums, arm), plan, sums, arm)
         for plan, sums, flags in zip(plans, further.totals.outcomes, further.flags, strict=True)
     ]
+
+
+def _with_risks(found: OutcomeEffect, plan: Outcome, sums: OutcomeSums, arm: int) -> FurtherEffect:
+    if found.effect.estimate is None or not plan.kind.is_risk:
+        return FurtherEffect(**vars(found))
+    arms = _arm_means(sums, arm)
+    # The events were not sent, and an arm that has none still has a risk a little off zero.
+    each = contrast(replace(arms, events=arms.means * arms.units), plan.kind, found.effect.rows)
+    risks = {name: getattr(each, name) for name in ARM_NAMES}
+    return FurtherEffect(**vars(found), risks=risks, risk_ratio=each.risk_ratio)
+
+
+def _favoured(plan: Outcome, effect: Estimate) -> ArmName | None:
+    if not (plan.better and effect.estimate):
+        return None
+    return "treated" if (effect.estimate > 0) == (plan.better == "higher") else "control"
+
+
+def _arm_means(sums: OutcomeSums, arm: int) -> ArmMeans:
+    counts = np.rint(sums.rows), np.rint(sums.units), sums.events.reshape(-1, 2)[:, ::-1].ravel()
+    return ArmMeans(*sums.moments.solve(), *counts).pair(arm)
 
 
 def outcome_effect(
@@ -83,8 +115,7 @@ def outcome_effect(
     roster, rows = scores.scoring.basis.layout.roster, round(sums.rows.sum())
     # A count over only some sites could give away the size of a very small one.
     hidden = rows < roster.rows.sum() and is_small(roster.arms, roster.reporting_min_cell).any()
-    counts = np.rint(sums.rows), np.rint(sums.units), sums.events.reshape(-1, 2)[:, ::-1].ravel()
-    arms = ArmMeans(*sums.moments.solve(), *counts).pair(arm)
+    arms = _arm_means(sums, arm)
     found, p_value = arms.effect(plan.kind), None
     if found and found.std_error:
         p_value = 2 * float(stdtr(found.freedom, -abs(found.value) / found.std_error))
@@ -101,7 +132,7 @@ def _lack(scores: Scores, plan: Outcome, sums: OutcomeSums, arm: int) -> str | N
     return None if arms_overlap(scores) else NO_OVERLAP
 
 
-def _calibrated(results: Results, controls: list[OutcomeEffect]) -> Estimate | None:
+def _calibrated(results: Results, controls: list[FurtherEffect]) -> Estimate | None:
     primary, largest = results.effects[results.primary], results.study.outcome.kind.largest_effect
     tested = [each.effect for each in controls if each.p_value is not None]
     if len(tested) < LEAST_TO_CALIBRATE or primary.estimate is None or not primary.std_error:
@@ -115,15 +146,15 @@ def _calibrated(results: Results, controls: list[OutcomeEffect]) -> Estimate | N
 def _warnings(
     earlier: list[Caution],
     scores: Scores,
-    controls: list[OutcomeEffect],
-    every: list[OutcomeEffect],
+    controls: list[FurtherEffect],
+    every: list[FurtherEffect],
 ) -> list[Caution]:
     found = [*earlier, *_cautions(int(scores.scoring.roles.compared.sum()), controls, every)]
     return sorted(found, key=lambda warning: WARNINGS.index(warning.code))
 
 
 def _cautions(
-    sites: int, controls: list[OutcomeEffect], every: list[OutcomeEffect]
+    sites: int, controls: list[FurtherEffect], every: list[FurtherEffect]
 ) -> Iterator[Caution]:
     if shown := [each.name for each in controls if each.is_shown]:
         yield Caution(

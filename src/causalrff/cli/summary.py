@@ -106,16 +106,20 @@ def _over_time(results: "Results") -> Iterator[str]:
 
 def further_outcomes(found: "Described") -> Iterator[str]:
     """A table for each kind of further outcome in what was `found`."""
-    from causalrff.report.further import outcome_lines
+    from causalrff.report.further import RATIO_UNITS, outcome_lines
 
     for key, title in (("secondary", "Secondary"), ("negative_controls", "Negative controls")):
-        lines = [
-            [*_line(each.name, each.effect, each.units), each.p]
-            for each in outcome_lines(found, key, percent=False)
-        ]
-        if lines:
-            test = "Holm's p" if key == "secondary" else "p"
-            yield _table([[title, "patients", "effect", "95% CI", test], *lines])
+        if not (outcomes := outcome_lines(found, key, percent=False)):
+            continue
+        test = "Holm's p" if key == "secondary" else "p"
+        lines = [[title, "patients", "effect", "95% CI", test]]
+        for each in outcomes:
+            verdict = f" (favours {each.favours})" * bool(each.favours)
+            lines.append([*_line(each.name, each.effect, each.units), each.p + verdict])
+            if each.ratio:
+                _, _, *ratio = _line(each.name, each.ratio, RATIO_UNITS, sign="")
+                lines.append(["  risk ratio", "", *ratio, ""])
+        yield _table(lines)
 
 
 def _bounds(results: "Results") -> Iterator[str]:

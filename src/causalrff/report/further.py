@@ -3,9 +3,12 @@
 from dataclasses import dataclass
 
 from causalrff.common.results import Described, Estimate
-from causalrff.common.results.further import OutcomeEffect
+from causalrff.common.results.further import FurtherEffect
 from causalrff.common.study.further import FurtherOutcome
+from causalrff.report.arms import ArmWording
 from causalrff.report.wording import Units, bare_p_value, decimals
+
+RATIO_UNITS = Units(1, 2)
 
 
 @dataclass(frozen=True)
@@ -17,16 +20,20 @@ class OutcomeLine:
     standardised: Estimate  # in standard errors, so that all outcomes can share an axis
     sites: int
     p: str  # Holm's, for a secondary outcome
+    ratio: Estimate | None  # of risks
+    favours: str | None  # the arm, by its name
 
 
 def outcome_lines(found: Described, key: str, percent: bool = True) -> list[OutcomeLine]:
     """Those of the list with this `key` in what was `found`, with risks in `percent` or not."""
     effects = getattr(found, key, [])  # diagnostics have no secondary outcomes
     plans = {each.name: each for each in found.study.further}
-    return [_line(plans[each.name], each, percent) for each in effects]
+    return [_line(plans[each.name], each, percent, ArmWording.of(found)) for each in effects]
 
 
-def _line(plan: FurtherOutcome, found: OutcomeEffect, percent: bool) -> OutcomeLine:
+def _line(
+    plan: FurtherOutcome, found: FurtherEffect, percent: bool, pair: ArmWording
+) -> OutcomeLine:
     effect, factor = found.effect, 100 if percent and plan.kind.is_risk else 1
     units = Units(factor, decimals(factor * (effect.std_error or effect.estimate or 0)))
     standardised = Estimate()
@@ -34,7 +41,9 @@ def _line(plan: FurtherOutcome, found: OutcomeEffect, percent: bool) -> OutcomeL
         values = effect.model_dump(include={"estimate", "ci_low", "ci_high"})
         standardised = Estimate(**{key: value / effect.std_error for key, value in values.items()})
     text = bare_p_value(getattr(found, "holm_p_value", found.p_value))
-    return OutcomeLine(found.name, _measure(plan), effect, units, standardised, found.sites, text)
+    favours = pair.names.get(getattr(found, "favours", ""))
+    facts = standardised, found.sites, text, found.risk_ratio, favours
+    return OutcomeLine(found.name, _measure(plan), effect, units, *facts)
 
 
 def _measure(plan: FurtherOutcome) -> str:

@@ -60,6 +60,7 @@ def _environment() -> Environment:
         geometry=geometry,
         Axis=geometry.Axis,
         IMBALANCE=IMBALANCE,
+        RATIO_UNITS=further.RATIO_UNITS,
         zip=zip,
     )
     environment.filters.update(

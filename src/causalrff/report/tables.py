@@ -9,7 +9,7 @@ from causalrff.common.data.spreadsheet import keep_as_text
 from causalrff.common.results import Estimate, Results
 from causalrff.common.results.diagnostics import ARM_NAMES, SiteOverlap
 from causalrff.common.results.estimates import Contrasts, Effects
-from causalrff.common.results.further import OutcomeEffect
+from causalrff.common.results.further import FurtherEffect, OutcomeEffect
 from causalrff.report.arms import ArmWording, arm_columns, by_comparison, of_arm
 
 Row = Mapping[str, Any]
@@ -231,8 +231,19 @@ def _further(effects: Iterable[OutcomeEffect]) -> Iterator[Row]:
         yield {
             "name": each.name,
             **vars(each.effect),
-            **each.model_dump(exclude={"name", "effect"}),
+            **each.model_dump(exclude={"name", "effect", "risks", "risk_ratio"}),
+            **(_risks(each) if isinstance(each, FurtherEffect) else {}),
         }
+
+
+def _risks(found: FurtherEffect) -> Row:
+    risks, ratio = found.risks or {}, found.risk_ratio or Estimate()
+    return {
+        **{f"{arm}_risk": risks.get(arm, Estimate()).estimate for arm in ARM_NAMES},
+        "risk_ratio": ratio.estimate,
+        "risk_ratio_low": ratio.ci_low,
+        "risk_ratio_high": ratio.ci_high,
+    }
 
 
 def _effects(results: Results) -> Iterator[Row]:

@@ -34,6 +34,28 @@ def test_each_type_finds_its_truth_and_leaves_the_primary_effect_alone(tmp_path,
     assert "Holm's p" in capsys.readouterr().out
 
 
+def test_an_event_has_the_risks_that_it_would_have_as_the_primary_outcome(tmp_path):
+    sites = hospitals(STUDY, 5, rows=600)
+    wanted = [each.model_copy(update={"better": "lower"}) for each in STUDY.secondary]
+    result = run(STUDY.model_copy(update={"secondary": tuple(wanted)}), sites, min_cell=5)
+    pressure, bleeding, relapse = result.results.secondary
+    assert (pressure.risks, pressure.risk_ratio) == (None, None)
+    own = {site: replace(c, outcome=c.further[2].outcome, further=()) for site, c in sites.items()}
+    alone = run(plan(False, 0, outcome={"column": "bled", "type": "binary"}), own).results
+    expected = alone.ratios["risk_ratio"]["doubly_robust"]
+    found = bleeding.risk_ratio
+    assert abs(np.log(found.estimate / expected.estimate)) < expected.std_error / 2
+    assert found.std_error == pytest.approx(expected.std_error, rel=0.15)
+    control, treated = (relapse.risks[arm].estimate for arm in ("control", "treated"))
+    assert relapse.effect.estimate == pytest.approx(treated - control)
+    assert relapse.risk_ratio.estimate == pytest.approx(treated / control)
+    for each in result.results.secondary:
+        assert each.favours == ("treated" if truths()[each.name] < 0 else "control")
+    saved(result, tmp_path)
+    assert result.tables["secondary"]["risk_ratio"].to_list()[:2] == [None, found.estimate]
+    assert "favours treated" in (tmp_path / "report.html").read_text()
+
+
 def test_controls_show_a_hidden_cause_and_calibrate_for_it(tmp_path):
     study = plan(False, 10)
     result = Result(*run_cohorts(study, hospitals(study, 2, hidden=True)))
