@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
@@ -14,6 +15,14 @@ from causalrff.common.records import Array
 
 Members = tuple[int, ...]
 """The sites in one total, as their places in the plan's sorted list of sites, in order."""
+
+_BLOCK_BYTES = 16  # AES's
+
+
+@lru_cache
+def all_of(sites: int) -> Members:
+    """Every one of so many `sites`. Each of them needs it in each round, so they share it."""
+    return tuple(range(sites))
 
 
 class Masks:
@@ -33,11 +42,11 @@ class Masks:
 
     def hide(self, encoded: Array, label: bytes, members: Members) -> Array:
         """`encoded` words plus masks that cancel only if all `members` use the same `label`."""
-        masked = encoded.copy()
-        info = hashlib.sha256(label + np.array(members, "<i8").tobytes()).digest()
+        masked, streams = encoded.copy(), _Streams(encoded.size)
+        info = hashlib.sha256(label + _as_bytes(members)).digest()
         for other in neighbours(self._place, members):
             key = HKDFExpand(SHA256(), 32, info).derive(self._secret(other))
-            mask = _stream(key, encoded.size).reshape(encoded.shape)
+            mask = streams.of(key).reshape(encoded.shape)
             (add_to if self._place < other else take_from)(masked, mask)
         return masked
 
@@ -68,11 +77,26 @@ def receipts(total: Array, masked: Sequence[Array]) -> Array:
     the coordinator quotes is the true one. The function is drawn from the total's hash, so that no
     false total can be made to fit.
     """
-    weights = _stream(hashlib.sha256(total.tobytes()).digest(), total.size)
+    weights = _Streams(total.size).of(hashlib.sha256(total.tobytes()).digest())
     return np.array([weights @ term.view(np.uint64) for term in masked], np.uint64).view(np.int64)
 
 
-def _stream(key: bytes, words: int) -> Array:
-    # A key serves one message, so the counter may always start at zero.
-    cipher = Cipher(algorithms.AES(key), modes.CTR(bytes(16))).encryptor()
-    return np.frombuffer(cipher.update(bytes(8 * words)), "<u8")
+@lru_cache
+def _as_bytes(members: Members) -> bytes:
+    return np.array(members, "<i8").tobytes()
+
+
+class _Streams:
+    """Streams of so many `words`, in one buffer: fresh memory would cost more than the cipher."""
+
+    def __init__(self, words: int) -> None:
+        self._zeros = bytes(8 * words)
+        self._buffer = bytearray(8 * words + _BLOCK_BYTES)  # the library asks for the spare room
+        self._words = np.frombuffer(self._buffer, "<u8")[:words]
+
+    def of(self, key: bytes) -> Array:
+        """The stream of a `key`, which lasts until the next is asked for."""
+        # A key serves one message, so the counter may always start at zero.
+        cipher = Cipher(algorithms.AES(key), modes.CTR(bytes(_BLOCK_BYTES))).encryptor()
+        cipher.update_into(self._zeros, self._buffer)
+        return self._words

@@ -8,7 +8,7 @@ from typing import Any, Generic, Protocol, TypeVar
 import numpy as np
 
 from causalrff.common.privacy.fixed_point import STANDARD, Encoding
-from causalrff.common.privacy.masks import Members
+from causalrff.common.privacy.masks import Members, all_of
 from causalrff.common.queries.rows import Rows
 from causalrff.common.records import Array, Record, Shapes, check_finite, expect
 from causalrff.common.study.plan import Study
@@ -59,7 +59,7 @@ class SummedQuery(Query[RequestT, ReplyT]):
 
     def members(self, study: Study, request: RequestT) -> Members:
         """The sites of the `study` whose replies to `request` are added up."""
-        return tuple(range(len(study.sites)))
+        return all_of(len(study.sites))
 
     def label(self, request: RequestT) -> bytes:
         """What the masks derive from. It must fix all that any member is asked in `request`."""

@@ -33,6 +33,18 @@ def test_one_word_rounds_as_several_do():
     np.testing.assert_array_equal(STANDARD.decode(one), wider.decode(two))
 
 
+def test_the_masks_are_those_of_protocol_2():
+    """A site that is upgraded within a run must still cancel its neighbours' masks."""
+    keys = [X25519PrivateKey.from_private_bytes(bytes([at + 1]) * 32) for at in range(3)]
+    masks = Masks(1, keys[1], [key.public_key().public_bytes_raw() for key in keys])
+    words = masks.hide(WIDE.encode(np.array([-1.5]), 3), b"label", (0, 1, 2))
+    assert words.ravel().tolist() == [
+        2877953455059172521,
+        11783291214479561297,
+        1401299114460000214,
+    ]
+
+
 def test_sites_that_were_asked_different_things_give_noise():
     found = masked_total(np.ones((3, 50)), STANDARD, [b"a", b"a", b"b"])
     assert np.median(np.abs(found)) > 1e9
