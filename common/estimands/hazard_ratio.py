@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import brentq
+import scipy  # which loads its slow optimize only when that is used
 
 from causalrff.common.records import Array
 
@@ -49,7 +49,7 @@ def hazard_ratio(
 
     if not score(risks, -_LARGEST_LOG).sum() > 0 > score(risks, _LARGEST_LOG).sum():
         return None
-    found = brentq(lambda at: score(risks, at).sum(), -_LARGEST_LOG, _LARGEST_LOG)
+    found = scipy.optimize.brentq(lambda at: score(risks, at).sum(), -_LARGEST_LOG, _LARGEST_LOG)
     scores, steps = score(risks, found), _STEP * np.eye(risks.size).reshape(-1, *risks.shape)
     by_risk = np.array([score(risks + step, found) - scores for step in steps]) / _STEP
     information = (scores - score(risks, found + _STEP)) / _STEP

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import minimize_scalar
+import scipy  # which loads its slow optimize only when that is used
 from scipy.special import chdtrc, softmax
 
 from causalrff.common.records import Array
@@ -50,7 +50,7 @@ def random_effects(values: Array, variances: Array) -> RandomEffects:
     tau2 = 0.0
     if best:
         low, high = grid[best - 1], grid[min(best + 1, len(grid) - 1)]
-        climbed = minimize_scalar(
+        climbed = scipy.optimize.minimize_scalar(
             lambda share: deviance(float(share * high)), bounds=(low / high, 1), method="bounded"
         )
         tau2 = float(climbed.x * high)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.cluster.hierarchy import fcluster, linkage
+import scipy
 from scipy.special import softmax
 
 from causalrff.common.models.linear import Departures, Quadratic
@@ -61,9 +61,11 @@ def peer_groups(observed: Observations) -> Array:
     for site in range(len(mean) - 1):
         evidence = _pair_evidence(mean[site], share[site], mean[site + 1 :], share[site + 1 :])
         distances.append(1 - softmax(_LOG_PRIOR + evidence, axis=1) @ CORRELATIONS)
-    labels = fcluster(
-        linkage(np.concatenate(distances), "average"), 1 - PEER_CORRELATION, "distance"
-    )
+    pairs = np.concatenate(distances)
+    if pairs.max() < 1 - PEER_CORRELATION:
+        return np.zeros(len(mean), np.int64)
+    trees = scipy.cluster.hierarchy  # slow to load, so only now
+    labels = trees.fcluster(trees.linkage(pairs, "average"), 1 - PEER_CORRELATION, "distance")
     _, first, inverse = np.unique(labels, return_index=True, return_inverse=True)
     return np.argsort(np.argsort(first))[inverse]
 

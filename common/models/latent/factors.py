@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import minimize
+import scipy  # which loads its slow optimize only when that is used
 
 from causalrff.common.records import Array
 
@@ -61,7 +61,7 @@ def misfit(log_noise: Array, correlation: Array, k: int) -> tuple[float, Array]:
 def fit_factors(correlation: Array, k: int) -> Factors:
     """The `k` factors that best explain a `correlation` matrix."""
     start = np.clip((1 - k / (2 * len(correlation))) / np.diag(np.linalg.inv(correlation)), 0.05, 1)
-    found = minimize(
+    found = scipy.optimize.minimize(
         misfit,
         np.log(start),
         (correlation, k),

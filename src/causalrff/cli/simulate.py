@@ -17,6 +17,7 @@ from causalrff.cli.source_options import (
 )
 from causalrff.cli.summary import print_summary
 from causalrff.common.errors import InputError
+from causalrff.simulation.processes import loading_early
 
 if TYPE_CHECKING:
     from causalrff.api import Result
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 
 
 def simulate(
+    context: typer.Context,
     study: Annotated[Path, typer.Argument(metavar="STUDY", help="The study file.")],
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the results.")],
     site: SiteOption = None,
@@ -53,6 +55,8 @@ def simulate(
     ] = False,
 ) -> None:
     """Rehearse a study on this machine, with every site's data at hand."""
+    if transport == "grpc":
+        context.with_resource(loading_early())
     from causalrff.cli.diagnostics_text import show_diagnostics
     from causalrff.server.pipeline.blinding import StillBlinded
 
@@ -76,12 +80,14 @@ def simulate(
 
 
 def demo(
+    context: typer.Context,
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Keep the data and the results here.")
     ] = None,
     policy: PolicyOption = None,
 ) -> None:
     """Watch four generated hospitals and a coordinator find an effect that confounding hides."""
+    context.with_resource(loading_early())
     from causalrff.simulation.demo import INTRODUCTION, comparison, write_demo_files
     from causalrff.simulation.sources import Sources
 

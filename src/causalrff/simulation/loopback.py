@@ -21,7 +21,7 @@ from causalrff.common.study.plan import Study
 from causalrff.proto.v1 import causalrff_pb2 as wire
 from causalrff.server.pipeline.blinding import Unblind, stay_blinded
 from causalrff.server.pipeline.session import Progress
-from causalrff.simulation.processes import SiteProcesses
+from causalrff.simulation.processes import SiteProcesses, site_processes
 
 if TYPE_CHECKING:
     from causalrff.server.service.run import Wrap
@@ -123,7 +123,7 @@ def federation(
     """
     with ExitStack() as stack:
         root = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="causalrff-")))
-        processes = stack.enter_context(closing(SiteProcesses()))
+        processes = stack.enter_context(closing(site_processes()))
         # Only now, so that the sites' libraries and the coordinator's load side by side.
         from causalrff.server.service.folder import CoordinatorFolder
         from causalrff.simulation import cluster

@@ -7,8 +7,8 @@ import json
 import os
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 MOST_LONE_SITES = 32  # past this many, sites share processes
@@ -60,3 +60,22 @@ class SiteProcesses:
             self._starter.kill()
         with suppress(BrokenPipeError), self._starter:
             pass  # leaving the block closes its input, and waits for it
+
+
+_loading: list[SiteProcesses] = []
+
+
+@contextmanager
+def loading_early() -> Iterator[None]:
+    """Start the processes that `site_processes` gives next, before a command's own slow imports."""
+    with closing(SiteProcesses()) as processes:
+        _loading.append(processes)
+        try:
+            yield
+        finally:
+            _loading.clear()
+
+
+def site_processes() -> SiteProcesses:
+    """Any that are `loading_early`, or else new ones."""
+    return _loading.pop() if _loading else SiteProcesses()

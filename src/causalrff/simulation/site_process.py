@@ -5,6 +5,7 @@ ends they all do, and the output is that one's position and exit status.
 """
 
 import asyncio
+import gc
 import json
 import multiprocessing
 import os
@@ -46,6 +47,7 @@ def main() -> None:
         return
     multiprocessing.set_start_method(_START_METHOD)
     processes = [multiprocessing.Process(target=_serve, args=(s,)) for s in json.loads(line)]
+    gc.freeze()  # or each process would copy every page that its collector visits
     for process in processes:
         process.start()
     _after(sys.stdin.read, processes[0].kill)
