@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import threading
 from collections.abc import Iterator
 from concurrent.futures import Future
@@ -11,6 +12,7 @@ from pathlib import Path
 from causalrff.client.site.folder import SiteFolder
 from causalrff.client.site.policy import Policy
 from causalrff.client.transport import identity
+from causalrff.common.queries.rows import DEFAULT_CACHE_BYTES
 from causalrff.common.storage.durable import write_private
 from causalrff.common.storage.keys import Role
 from causalrff.server.pki.authority import Authority
@@ -48,7 +50,10 @@ def set_up_site(
     lines = [f"{key} = {json.dumps(value)}\n" for key, value in rules.items()]
     write_private(site.policy_file, "".join(lines).encode())
     settings = site.settings_file.read_text("utf-8")
-    write_private(site.settings_file, f"{settings}cache_mib = {cache_mib}\n".encode())
+    # The sites share this machine, so each has that share of its cores which it has of the cache.
+    threads = max(round((os.cpu_count() or 1) * (cache_mib << 20) / DEFAULT_CACHE_BYTES), 1)
+    settings += f"cache_mib = {cache_mib}\nthreads = {threads}\n"
+    write_private(site.settings_file, settings.encode())
 
 
 @contextmanager
