@@ -1,5 +1,6 @@
 """The one function through which a reply leaves a site."""
 
+import weakref
 from functools import partial
 
 from causalrff.client.site.blinding import BlindCellRules, BlindFirst
@@ -50,6 +51,7 @@ class Gate:
         """A request passes down this list, and its reply passes back up."""
         rows, policy, books, masks = rules.rows, self._policy, self._books, self._masks
         study = rows.study
+        weakref.finalize(rules, rows.forget_all)
         return [
             Consent(books),
             *[BlindFirst(books)] * study.blinded,

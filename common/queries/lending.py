@@ -1,10 +1,10 @@
 """Which of a site's rows, and which values of their targets, go into the sums that it lends."""
 
-from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
 
+from causalrff.common.kernels.inputs import Inputs
 from causalrff.common.models.clusters import row_worth
 from causalrff.common.models.nuisance import (
     CENSORING,
@@ -21,7 +21,7 @@ from causalrff.common.privacy.masks import Members
 from causalrff.common.queries.arm_budgets import arm_budgets
 from causalrff.common.queries.census import Roster
 from causalrff.common.queries.ranks import Layout
-from causalrff.common.queries.rows import Rows
+from causalrff.common.queries.rows import Chunk, Rows
 from causalrff.common.queries.survival.exposure import Exposure, shared_out
 from causalrff.common.records import Array
 from causalrff.common.study.limits import MAX_SITES
@@ -36,30 +36,35 @@ LEAST_ROWS_TO_LEND_ALONE = 500
 _REMEMBERED = 4 * MAX_SITES  # each model of each group, since every reply is checked against them
 
 
-@dataclass(frozen=True, eq=False)
 class Prepared:
-    """A chunk as the models see it."""
+    """A `chunk` as the models see it through their `inputs`.
 
-    covariates: Array  # without stray values
-    values: Array  # their `Inputs.values`
-    arm: Array
-    at: Array  # their places in the cohort
+    Attributes:
+        covariates: Without stray values.
+        at: The rows' places in the cohort.
+    """
+
+    def __init__(self, chunk: Chunk, inputs: Inputs) -> None:
+        self.covariates = inputs.without_strays(chunk.covariates)
+        self.arm, self.at, self._inputs = chunk.treatment, chunk.at, inputs
+        self._values: Array | None = None
+
+    @property
+    def values(self) -> Array:
+        """The covariates' `Inputs.values`. They are slow to find, and most scores need none."""
+        if self._values is None:  # not a cached_property, whose one lock would stall other threads
+            self._values = self._inputs.values(self.covariates)
+        return self._values
 
     @property
     def nbytes(self) -> int:
-        return self.covariates.nbytes + self.values.nbytes
+        return self.covariates.nbytes + 8 * len(self.at) * len(self._inputs.owner)
 
 
 def prepared(rows: Rows, layout: Layout, index: int) -> Prepared:
     """The chunk of `rows` with this `index`, under a `layout`."""
-
-    def make() -> Prepared:
-        chunk = rows.chunk(index)
-        covariates = layout.inputs.without_strays(chunk.covariates)
-        return Prepared(covariates, layout.inputs.values(covariates), chunk.treatment, chunk.at)
-
     rows.enter(layout.digest)
-    return rows.cached(("prepared", index), make)
+    return rows.cached(("prepared", index), lambda: Prepared(rows.chunk(index), layout.inputs))
 
 
 def worth_of_a_row(rows: Rows, layout: Layout, targets: Array) -> float:

@@ -213,6 +213,11 @@ class Rows:
         """Free whatever `latest` keeps in this `slot`."""
         self._latest.pop(slot, None)
 
+    def forget_all(self) -> None:
+        """Free all that was derived. It refers back here, so it would wait for the collector."""
+        self._latest = {}
+        self.enter(object())
+
 
 def _by_cluster(
     cluster: Array, order: Array, cuts: Array, random: np.random.Generator

@@ -10,14 +10,10 @@ from causalrff.cli.output import standard_output
 from causalrff.common.errors import InputError, RunError
 from causalrff.common.names import printable
 
-_NEW_OBJECTS = 20_000  # between two searches for garbage
-
 
 def main() -> None:
     """Run the command that `sys.argv` names. Exits with 2 for bad input, 1 for other failures."""
-    # Imports make half a million lasting objects, and by default they are all searched many times.
-    gc.set_threshold(_NEW_OBJECTS)
-    atexit.register(gc.freeze)
+    atexit.register(gc.freeze)  # spares a last search of every library's objects for garbage
     try:
         with standard_output():
             app(prog_name="causalrff")
