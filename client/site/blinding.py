@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from causalrff.client.site.filters import Books, CellRules, Inner, Refusal
 from causalrff.common.queries.base import AnyQuery, ReplyT, RequestT, SummedQuery
 from causalrff.common.queries.blind import UNBLIND, BlindQuery, blind
+from causalrff.common.queries.codes.choice import CHOICE
 from causalrff.common.queries.feasibility import FEASIBILITY
 from causalrff.common.queries.ranks import COVARIATE_SCALES
 from causalrff.common.queries.scoring.score import SCORE
@@ -34,7 +35,7 @@ class BlindCellRules(CellRules):
 
     def commit(self, name: str, digest: bytes) -> None:
         """See `Witness.commit`."""
-        super().commit(name if name == COVARIATE_SCALES else f"blind {name}", digest)
+        super().commit(name if name in (COVARIATE_SCALES, CHOICE) else f"blind {name}", digest)
 
     def confirm(
         self, query: SummedQuery[RequestT, ReplyT], request: RequestT, total: ReplyT, proof: Array

@@ -98,6 +98,9 @@ class RunBooks(Books):
     def commit_for_plan(self, name: str, digest: bytes) -> bytes:
         return self._folder.run_state.commit(self._plan, name, digest)
 
+    def committed(self, name: str) -> bytes | None:
+        return self._folder.run_state.committed(self._run, name)
+
     def keep_weights(self, weights: Record) -> None:
         self._folder.run_state.keep_weights(self._run, weights)
 

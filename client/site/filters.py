@@ -64,6 +64,9 @@ class Books(Protocol):
     def commit_for_plan(self, name: str, digest: bytes) -> bytes:
         """As `commit`, for the `digest` under this `name` in any run of the plan."""
 
+    def committed(self, name: str) -> bytes | None:
+        """What this run has under the `name`, if anything."""
+
     def keep_weights(self, weights: Record) -> None:
         """Store the site's own `weights`, which never leave it, until the run's model arrives."""
 

@@ -16,7 +16,7 @@ from pydantic import Field, model_validator
 from causalrff.client.site import audit, consent, ledger, run_state
 from causalrff.client.site.policy import POLICY_TEMPLATE
 from causalrff.client.site.snapshots import Snapshots
-from causalrff.common.data import read_query, sas_catalog
+from causalrff.common.data import Source, read_query, sas_catalog
 from causalrff.common.errors import InputError
 from causalrff.common.storage import keys
 from causalrff.common.storage.durable import Database, write_private
@@ -36,10 +36,16 @@ _DATABASE_TEMPLATE = """\
 # The database, and the file that holds your query. Each run takes a snapshot of the query's rows.
 database = {}
 query = {}"""
+_CODES_TEMPLATE = """\
+# For plans with [codes]: a table of patient id and code. With a database, codes_query may name the
+# file that holds a query for it instead.
+{}"""
 _SETTINGS_TEMPLATE = """\
 format = 1
 
 {source}
+
+{codes}
 
 # The two numbers below are read when the daemon starts. Neither changes a result.
 
@@ -57,6 +63,8 @@ class SiteSettings(Settings):
     data: str | None = None
     database: str | None = Field(default=None, repr=False)
     query: str | None = None
+    codes: str | None = None
+    codes_query: str | None = None
     cache_mib: Whole = Field(default=1024, ge=0)
     threads: Whole | None = Field(default=None, ge=1, le=1024)
 
@@ -66,6 +74,8 @@ class SiteSettings(Settings):
             raise ValueError("give either data, or both database and query.")
         if "://" in (self.data or ""):  # as a path, it would be logged with its password
             raise ValueError("data is for a file. Give a URI as database, with a query.")
+        if "://" in (self.codes or "") or (self.codes_query and (self.codes or not self.database)):
+            raise ValueError("give either a file as codes, or a database and codes_query.")
         return self
 
 
@@ -96,8 +106,17 @@ class SiteFolder:
         self._hashed: tuple[object, bytes] = (None, b"")
 
     @classmethod
-    def create(cls, path: Path, data: "Path | DatabaseQuery", mapping_template: str) -> Self:
-        """A site at `path` for `data`, with `mapping_template`. Files that are there are kept."""
+    def create(
+        cls,
+        path: Path,
+        data: "Path | DatabaseQuery",
+        mapping_template: str,
+        codes: "Path | DatabaseQuery | None" = None,
+    ) -> Self:
+        """A site at `path` for `data` and any `codes`, with `mapping_template`.
+
+        Files that are there are kept.
+        """
         if (path / "site.toml").exists():
             raise InputError(
                 f"{path} already holds a site. To use another data file, edit {path / 'site.toml'}."
@@ -109,12 +128,22 @@ class SiteFolder:
             source = _FILE_TEMPLATE.format(_toml(data.absolute()))
         else:
             raise InputError(f"{data} is not a file. Give the path of this site's export.")
+        if codes is None:
+            named = '# codes = "codes.csv"'
+        elif not isinstance(codes, Path):
+            named = f"codes_query = {_toml(codes.file)}"
+        elif codes.is_file():
+            named = f"codes = {_toml(codes.absolute())}"
+        else:
+            raise InputError(f"{codes} is not a file. Give the path of this site's table of codes.")
         path.mkdir(mode=0o700, parents=True, exist_ok=True)
         files = {
             "policy.toml": POLICY_TEMPLATE,
             "mapping.toml": mapping_template,
             "fingerprint.key": secrets.token_hex(32),
-            "site.toml": _SETTINGS_TEMPLATE.format(source=source),
+            "site.toml": _SETTINGS_TEMPLATE.format(
+                source=source, codes=_CODES_TEMPLATE.format(named)
+            ),
         }
         for name, text in files.items():
             if not (path / name).exists():
@@ -124,21 +153,37 @@ class SiteFolder:
     @property
     def source(self) -> "Path | DatabaseQuery":
         """What site.toml names now, so that a daemon and its steward mean the same."""
-        if (stamp := _stamp(self.settings_file)) != self._named[0]:
-            self._named = stamp, self._read_settings()
-        named = self._named[1]
+        named = self._current_settings()
         if named.database and named.query:
             return read_query(named.database, Path(named.query), self.path)
         return self.path / (named.data or "")
+
+    def code_source(self, study: Study) -> "Path | DatabaseQuery | None":
+        """As `source`, for the codes, if the `study` reads any."""
+        if not study.codes:
+            return None
+        named = self._current_settings()
+        if named.database and named.codes_query:
+            return read_query(named.database, Path(named.codes_query), self.path)
+        if not named.codes:
+            raise InputError(
+                f"the plan has [codes], and {self.settings_file} names none. Add "
+                'codes = "FILE" to it, for a table of patient id and code.'
+            )
+        return self.path / named.codes
 
     @property
     def source_name(self) -> str:
         """How messages name the data."""
         return str(source) if isinstance(source := self.source, Path) else source.name
 
-    def stamp(self, run: str = _APPROVAL) -> object:
-        """A cheap value that changes whenever the data of `run`, the mapping or the policy may."""
-        files = *self._data_files(run), self.mapping_file, self.policy_file
+    def stamp(self, study: Study, run: str = _APPROVAL) -> object:
+        """A cheap value that changes whenever the mapping or the policy may, or a `study`'s data.
+
+        The data are those of this `run`.
+        """
+        data = (file for source in self._sources(study) for file in self._files(source, run))
+        files = *data, self.mapping_file, self.policy_file
         return [(file, _stamp(file)) for file in files]
 
     @contextmanager
@@ -150,7 +195,9 @@ class SiteFolder:
         self.discard_snapshots()
         try:
             yield
-            if not isinstance(source := self.source, Path):
+            for source in self._sources(study):
+                if isinstance(source, Path):
+                    continue
                 plan = study.plan_hash
                 runs = [o.run for o in self.consent.open_offers() if o.study.plan_hash == plan]
                 waiting = [run for run in runs if not self.consent.joined_plan(run)]
@@ -167,14 +214,16 @@ class SiteFolder:
 
         Being keyed, it tells an outsider nothing.
         """
-        stamp, (hashed_at, contents) = self.stamp(run), self._hashed
+        stamp, (hashed_at, contents) = self.stamp(study, run), self._hashed
         try:
             if stamp != hashed_at:
-                if isinstance(source := self.source, Path):
-                    contents = b"".join(map(_sha256, self._data_files(run)))
-                else:
-                    # Snapshots remember their own digests, and have no stamp until taken.
-                    contents, stamp = self._snapshots.digest(run, source), None
+                contents = b""
+                for source in self._sources(study):
+                    if isinstance(source, Path):
+                        contents += b"".join(map(_sha256, self._files(source, run)))
+                    else:
+                        # Snapshots remember their own digests, and have no stamp until taken.
+                        contents, stamp = contents + self._snapshots.digest(run, source), None
                 contents += _sha256(self.mapping_file) if self.mapping_file.exists() else b""
                 self._hashed = stamp, contents
             key = (self.path / "fingerprint.key").read_bytes()
@@ -203,12 +252,12 @@ class SiteFolder:
         If this `site` is the plan's target, it reads no treatment and no outcome.
         """
         from causalrff.client.site.forgiving import ForgivingReader  # polars is slow to load
+        from causalrff.common.data.code_list import CodeList
         from causalrff.common.data.reader import Reader
 
         mapping = self.mapping_file if self.mapping_file.exists() else None
         kind = ForgivingReader if forgiving else Reader
-        source, name = self.source, self.source_name
-        rows = source if isinstance(source, Path) else self._snapshots.rows(run, source)
+        rows, name = self._rows(self.source, run)
         reader = kind.for_cohort(rows, study, mapping, name, site)
         # The header is the row that has the plan's names. A plan could name a patient's values
         # instead, and learn at no cost whether the site is then ready.
@@ -218,13 +267,31 @@ class SiteFolder:
                 "so that may be a patient's. If it is the header, remove the rows above it, or "
                 'set approval = "manual".'
             )
-        cohort = reader.cohort()
+        codes = None
+        if source := self.code_source(study):
+            listed, title = self._rows(source, run)
+            codes = CodeList.read(listed, study, mapping, title)
+        cohort = reader.cohort(codes)
         if self.fingerprint(study, run) != fingerprint:
             raise InputError(f"{name} or its mapping changed while it was being read.")
         return cohort
 
-    def _data_files(self, run: str) -> list[Path]:
-        if isinstance(source := self.source, Path):
+    def _sources(self, study: Study) -> "list[Path | DatabaseQuery]":
+        return [self.source, *filter(None, [self.code_source(study)])]
+
+    def _rows(self, source: "Path | DatabaseQuery", run: str) -> tuple[Source, str]:
+        """What to read of a `source`, and how messages name it."""
+        if isinstance(source, Path):
+            return source, str(source)
+        return self._snapshots.rows(run, source), source.name
+
+    def _current_settings(self) -> SiteSettings:
+        if (stamp := _stamp(self.settings_file)) != self._named[0]:
+            self._named = stamp, self._read_settings()
+        return self._named[1]
+
+    def _files(self, source: "Path | DatabaseQuery", run: str) -> list[Path]:
+        if isinstance(source, Path):
             return [source, *filter(None, [sas_catalog(source)])]
         return [self._snapshots.file(run, source)]
 

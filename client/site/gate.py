@@ -20,11 +20,17 @@ from causalrff.client.site.policy import Policy, refusal
 from causalrff.common.errors import MalformedError
 from causalrff.common.privacy.masks import Masks
 from causalrff.common.queries.base import AnyQuery
-from causalrff.common.queries.blind import BlindQuery
+from causalrff.common.queries.blind import BlindQuery, blind
 from causalrff.common.queries.catalogue import queries_at
+from causalrff.common.queries.codes import CHOOSING
+from causalrff.common.queries.codes.choice import CHOICE, chosen_in
+from causalrff.common.queries.feasibility import FEASIBILITY
 from causalrff.common.queries.rows import Rows
 from causalrff.common.records import Record
+from causalrff.common.study.with_codes import CodedStudy
 from causalrff.proto.v1 import causalrff_pb2 as wire
+
+_BEFORE_CHOICE = {FEASIBILITY, *CHOOSING, *map(blind, CHOOSING)}
 
 
 class Gate:
@@ -46,6 +52,7 @@ class Gate:
         self._queries = queries_at(study, rows.site)
         self._filters = self._around(CellRules(rows, books, masks))
         self._blind: tuple[Rows, list[ReplyFilter]] | None = None
+        self._coded: Gate | None = None
 
     def _around(self, rules: CellRules) -> list[ReplyFilter]:
         """A request passes down this list, and its reply passes back up."""
@@ -72,6 +79,16 @@ class Gate:
             self._blind = rows, self._around(BlindCellRules(rows, self._books, self._masks))
         return self._blind
 
+    def _with_codes(self) -> "Gate":
+        """The gate to the rows with the chosen codes. Sites told of other codes cancel no mask."""
+        if self._coded is None:
+            if (choice := self._books.committed(CHOICE)) is None:
+                raise Refusal(wire.BAD_REQUEST, "the codes have not been chosen")
+            rows = self._rows.with_codes(chosen_in(choice))
+            self._coded = Gate(rows, self._policy, self._books, self._masks.given(choice))
+            self._blind = None
+        return self._coded
+
     def query(self, name: str) -> AnyQuery:
         """The query with this `name`, if the plan allows it."""
         if name not in self._queries:
@@ -80,7 +97,9 @@ class Gate:
 
     def answer(self, name: str, request: Record) -> Record:
         """What may leave for a `request` to the query of this `name`. A failure is a `Refusal`."""
-        query = self.query(name)
+        query, study = self.query(name), self._rows.study
+        if study.codes and not isinstance(study, CodedStudy) and query not in _BEFORE_CHOICE:
+            return self._with_codes().answer(name, request)
         rows, filters = self._way_for(query)
         reply: Inner = partial(query.compute, rows, request)
         for step in reversed(filters):

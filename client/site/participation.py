@@ -143,7 +143,7 @@ class Participation:
 
     def _open_files(self, study: Study) -> _Opened:
         """The gate to the files as they are now. They are read again only when they change."""
-        if (stamp := self._folder.stamp(self._run)) != self._stamp:
+        if (stamp := self._folder.stamp(study, self._run)) != self._stamp:
             self._stamp, self._opened = stamp, None
         if self._opened is None:
             policy = read_policy(self._folder.policy_file)

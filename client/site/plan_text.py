@@ -3,10 +3,11 @@
 import textwrap
 from collections.abc import Sequence
 
-from causalrff.common.names import printable
+from causalrff.common.names import listed, printable
 from causalrff.common.queries.base import AnyQuery, SummedQuery
 from causalrff.common.queries.catalogue import queries_for
 from causalrff.common.study.analyses import Analysis
+from causalrff.common.study.codes import CodeSettings
 from causalrff.common.study.further import FurtherOutcome
 from causalrff.common.study.plan import Covariate, Criterion, Outcome, Study
 
@@ -67,6 +68,8 @@ def describe_plan(study: Study) -> str:
     for label, further in (("Secondary", study.secondary), ("Controls", study.negative_controls)):
         if further:
             facts[label] = ". ".join(map(_further, further))
+    if study.codes:
+        facts["Codes"] = _codes(study.codes)
     if study.analyses:
         facts["Analyses"] = ". ".join(map(_variant, study.analyses))
     if study.benchmarks:
@@ -130,6 +133,17 @@ def _items(queries: Sequence[AnyQuery]) -> list[str]:
         times = "once" if query.max_rounds == 1 else f"up to {query.max_rounds} times"
         lines.append(_paragraph("  - ", f"{query.name}, {times}: {query.sends}"))
     return [*lines, ""]
+
+
+def _codes(codes: CodeSettings) -> str:
+    which = "the name of each that is common here leaves, and no other's"
+    if codes.vocabulary:
+        which = f"it reads only these {len(codes.vocabulary):,}: {listed(codes.vocabulary, 20)}"
+    excluded = f" It never reads {listed(codes.exclude, 20)}." * bool(codes.exclude)
+    return (
+        f"this site's table of patient id and {codes.column}; {which}.{excluded} Up to "
+        f"{codes.most:,} are chosen as covariates, and so is each patient's number of codes"
+    )
 
 
 def _variant(analysis: Analysis) -> str:

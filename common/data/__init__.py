@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from causalrff.common.errors import InputError
 from causalrff.common.records import Array
+from causalrff.common.study.code_table import CodeTable
 from causalrff.common.study.cohort import Cohort
 from causalrff.common.study.plan import Study
 
@@ -39,6 +40,13 @@ def read_covariates(source: Source, study: Study, mapping: Path | None = None) -
     from causalrff.common.data.reader import Reader
 
     return Reader.for_covariates(source, study, mapping).covariates()
+
+
+def read_code_table(source: Source, codes: Source, study: Study, mapping: Path | None) -> CodeTable:
+    """The `codes` for a `study` of every row of `source`, by `mapping`."""
+    from causalrff.common.data.reader import Reader
+
+    return Reader.for_covariates(source, study, mapping).code_table(codes, mapping)
 
 
 def read_query(uri: str, file: Path, folder: Path = Path()) -> "DatabaseQuery":

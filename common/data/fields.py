@@ -111,7 +111,8 @@ def further_fields(study: Study, plan: Study) -> list[Field]:
 def _every_field(study: Study) -> list[Field]:
     first = len(study.eligibility) + 1  # after the treatment
     further = (field for plan in further_plans(study) for field in cohort_fields(plan)[first:])
-    return [*cohort_fields(study), *further]
+    codes = [Field(study.codes.column, Role.ID)] if study.codes else []
+    return [*cohort_fields(study), *further, *codes]
 
 
 def target_fields(study: Study) -> list[Field]:

@@ -11,6 +11,11 @@ from causalrff.common.names import fold
 from causalrff.common.records import Array
 
 
+def id_text(cells: pl.Series) -> pl.Series:
+    """The ids in some `cells`, whether they were stored as text or as numbers. 007 is not 7."""
+    return cells.cast(pl.String).str.strip_chars().str.strip_suffix(".0").fill_null("")
+
+
 class Identities:
     """Gathers the ids in a `field`."""
 
@@ -23,7 +28,7 @@ class Identities:
 
     def add(self, cells: pl.Series, lines: pl.Series, sites: Array, checked: pl.Series) -> None:
         """Note the `cells` of the `checked` rows, with their `lines` and `sites`."""
-        ids = cells.cast(pl.String).str.strip_chars().str.strip_suffix(".0").fill_null("")
+        ids = id_text(cells)
         absent = ids.str.to_lowercase().is_in(list(MISSING_WORDS))
         self._absent.add(absent & checked, lines, ids)
         seen = pl.DataFrame({"id": ids, "line": lines, "site": sites})

@@ -1,7 +1,8 @@
 """One pass over a table, in the study's terms."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import chain, starmap
 from pathlib import Path
 from typing import Self
@@ -11,6 +12,7 @@ import polars as pl
 
 from causalrff.common.data import Source
 from causalrff.common.data.batches import BatchDecoder
+from causalrff.common.data.code_list import CodeList
 from causalrff.common.data.columns import locate
 from causalrff.common.data.decoders import LabelDecoder, NumberDecoder
 from causalrff.common.data.faults import Fault
@@ -25,12 +27,14 @@ from causalrff.common.data.fields import (
     target_fields,
     with_mapping,
 )
+from causalrff.common.data.identities import id_text
 from causalrff.common.data.opening import open_table
 from causalrff.common.data.rows import CohortBuilder, ReadBatch, append_rows
 from causalrff.common.data.screening import outcome_faults, site_faults, with_codes
 from causalrff.common.data.table import LINE, UNCALCULATED
 from causalrff.common.names import quoted
 from causalrff.common.records import Array
+from causalrff.common.study.code_table import CodeTable
 from causalrff.common.study.cohort import Cohort
 from causalrff.common.study.plan import Study
 
@@ -96,22 +100,50 @@ class Reader:
         """For only the covariates of `study` in `source`, by `mapping`."""
         return cls(source, study, mapping, covariate_fields(study), "the data frame")
 
-    def cohort(self) -> Cohort:
-        """The rows that the study keeps."""
+    def cohort(self, codes: CodeList | None = None) -> Cohort:
+        """The rows that the study keeps, with any `codes` of theirs."""
         builder = CohortBuilder(self.study)
         for rows in self.rows():
             builder.add(rows)
-        return self._screened([builder])[0]
+        (cohort,) = self._screened([builder])
+        return self._with_code_table(cohort, builder, codes, self.ids["id"]) if codes else cohort
 
-    def cohorts(self, only: SiteLines) -> dict[int, Cohort]:
-        """The rows that the study keeps of `only` these lines, by their site."""
+    def cohorts(self, only: SiteLines, codes: Mapping[int, CodeList]) -> dict[int, Cohort]:
+        """The rows that the study keeps of `only` these lines, by their site, with any `codes`."""
         builders = {int(site): CohortBuilder(self.study) for site in np.unique(only.sites)}
         for rows in self.rows(only):
             order = np.argsort(rows.sites, kind="stable")
             sites, starts = np.unique(rows.sites[order], return_index=True)
             for site, which in zip(sites, np.split(order, starts)[1:], strict=True):
                 builders[site].add(rows.take(which))
-        return dict(zip(builders, self._screened(list(builders.values())), strict=True))
+        found = dict(zip(builders, self._screened(list(builders.values())), strict=True))
+        for site in found.keys() & codes.keys():
+            everybody = self.ids_at(only.lines[only.sites == site])
+            found[site] = self._with_code_table(found[site], builders[site], codes[site], everybody)
+        return found
+
+    @cached_property
+    def ids(self) -> pl.DataFrame:
+        """Every row's `LINE` and `id`, even an empty row's of a frame. The plan names an id."""
+        (field,) = with_mapping([Field(str(self.study.id), Role.ID)], self.mapping)
+        at = self.table.position(field.column)
+        batches = self.table.rows([at], keep_empty=True)
+        return pl.concat(batch.select(LINE, id=id_text(batch[str(at)])) for batch in batches)
+
+    def ids_at(self, lines: Array) -> pl.Series:
+        """The ids of the rows at these `lines`."""
+        return self.ids["id"].gather(np.searchsorted(self.ids[LINE].to_numpy(), lines))
+
+    def _with_code_table(
+        self, cohort: Cohort, builder: CohortBuilder, codes: CodeList, everybody: pl.Series
+    ) -> Cohort:
+        table = codes.of_patients(self.ids_at(builder.lines), codes.cells.unmatched(everybody))
+        return replace(cohort, code_table=table)
+
+    def code_table(self, source: Source, mapping: Path | None) -> CodeTable:
+        """The codes in `source`, by `mapping`, of every row that `covariates` gives."""
+        codes = CodeList.read(source, self.study, mapping)
+        return codes.of_patients(self.ids["id"], codes.cells.unmatched(self.ids["id"]))
 
     def covariates(self) -> Array:
         """Every row's covariates, even an empty row's of a frame."""

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
+from copy import copy
 from functools import lru_cache
 
 import numpy as np
@@ -39,11 +40,18 @@ class Masks:
         self._key = key
         self._public_keys = public_keys
         self._secrets: dict[int, bytes] = {}
+        self._premise = b""
+
+    def given(self, premise: bytes) -> "Masks":
+        """Masks that cancel only between sites that also share this `premise`."""
+        masks = copy(self)
+        masks._premise = hashlib.sha256(premise).digest()
+        return masks
 
     def hide(self, encoded: Array, label: bytes, members: Members) -> Array:
         """`encoded` words plus masks that cancel only if all `members` use the same `label`."""
         masked, streams = encoded.copy(), _Streams(encoded.size)
-        info = hashlib.sha256(label + _as_bytes(members)).digest()
+        info = hashlib.sha256(self._premise + label + _as_bytes(members)).digest()
         for other in neighbours(self._place, members):
             key = HKDFExpand(SHA256(), 32, info).derive(self._secret(other))
             mask = streams.of(key).reshape(encoded.shape)

@@ -11,6 +11,8 @@ from causalrff.common.privacy.masks import Members
 from causalrff.common.queries.base import AnyQuery, OwnQuery, Query, SummedQuery, Unasked
 from causalrff.common.queries.cells import CELLS, VOTE
 from causalrff.common.queries.census import CENSUS
+from causalrff.common.queries.codes import CHOOSING
+from causalrff.common.queries.codes.balance import CODE_BALANCE
 from causalrff.common.queries.describe import DESCRIBE
 from causalrff.common.queries.further.cells import OUTCOME_CELLS, OUTCOME_VOTE
 from causalrff.common.queries.further.score import OUTCOME_SCORE
@@ -37,7 +39,10 @@ class BlindQuery(Query[Any, Any]):
         self.sends = f"Before unblinding: as {query.name}, on rows whose outcomes are removed."
         if query in FURTHER_QUERIES:
             self.sends = f"Before unblinding: as {query.name}, for the negative controls alone."
-        if query is PROFILE:  # which is not asked again, and so not described elsewhere
+        if query in (
+            PROFILE,
+            *CHOOSING,
+        ):  # which are not asked again, and so not described elsewhere
             self.sends = query.sends
         self.max_rounds, self.request, self.reply = query.max_rounds, query.request, query.reply
 
@@ -78,7 +83,7 @@ _ASKED = CENSUS, TALLY, RANKS, CELLS, VOTE, DESCRIBE, TUNE, SIGNATURE, PROFILE, 
 FURTHER_QUERIES: tuple[AnyQuery, ...] = OUTCOME_CELLS, OUTCOME_VOTE, OUTCOME_SCORE
 BLIND_QUERIES: dict[str, BlindQuery] = {
     each.name: BlindSummedQuery(each) if isinstance(each, SummedQuery) else BlindOwnQuery(each)
-    for each in _ASKED + FURTHER_QUERIES
+    for each in (*CHOOSING, *_ASKED, CODE_BALANCE, *FURTHER_QUERIES)
 }
 """By the name of the ordinary query."""
 

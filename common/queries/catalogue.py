@@ -9,6 +9,9 @@ from causalrff.common.queries.base import AnyQuery, Unasked
 from causalrff.common.queries.blind import BLIND_QUERIES, FURTHER_QUERIES, UNBLIND, blind
 from causalrff.common.queries.cells import CELLS, VOTE
 from causalrff.common.queries.census import CENSUS
+from causalrff.common.queries.codes import CHOOSING
+from causalrff.common.queries.codes.balance import CODE_BALANCE
+from causalrff.common.queries.codes.vocabulary import CODE_CENSUS, CODE_NAMES
 from causalrff.common.queries.describe import DESCRIBE
 from causalrff.common.queries.feasibility import FEASIBILITY, attrition_shapes
 from causalrff.common.queries.fit import FIT
@@ -39,6 +42,7 @@ from causalrff.common.queries.transport.tilt import CORRECTION, TILT
 from causalrff.common.queries.tune import TUNE
 from causalrff.common.study.blind import blind_study
 from causalrff.common.study.plan import Study
+from causalrff.common.study.with_codes import coded_study
 
 
 def queries_for(study: Study) -> dict[str, AnyQuery]:
@@ -56,8 +60,13 @@ def queries_for(study: Study) -> dict[str, AnyQuery]:
     allowed += [POPULATION, TILT, CORRECTION] if study.target else []
     if study.confounding == "latent":
         allowed += [PROXIES, PROXY_ERROR, LATENT_STEP, LATENT_SLOPES, LATENT_BIAS, LATENT_OWN_BIAS]
+    about_codes = [*CHOOSING, CODE_BALANCE]
+    unused = [CODE_NAMES] * bool(study.codes.vocabulary) if study.codes else about_codes
+    allowed[1:1] = [] if study.blinded else [q for q in CHOOSING if q not in unused]
+    allowed += [CODE_BALANCE] * bool(study.codes)
     if study.blinded:
         needless = [] if study.negative_controls else list(map(blind, FURTHER_QUERIES))
+        needless += map(blind, unused)
         allowed[1:1] = [*(q for q in BLIND_QUERIES.values() if q not in needless), UNBLIND]
         allowed.remove(PROFILE)  # it has no outcome, so the blind one serves both steps
     return {query.name: query for query in (releases_for(study) if study.privacy else allowed)}
@@ -75,9 +84,13 @@ def queries_at(study: Study, site: str) -> dict[str, AnyQuery]:
 def own_figures(study: Study, rows: int) -> int:
     """The most numbers that are the own of a site with so many `rows`, in a `study` with others.
 
-    Nominations are not counted, since they carry no sum. The study has no [privacy].
+    Nominations and codes' names are not counted, since they carry no sum. The study has no
+    [privacy].
     """
+    if study.codes:
+        study = coded_study(study, list(map(str, range(study.codes.most))))
     replies = [
+        *[CODE_CENSUS.reply_shapes(study, Unasked())] * bool(study.codes),
         CENSUS.reply_shapes(study, Unasked()),
         profile_shapes(study),
         site_score_shapes(study),

@@ -15,6 +15,7 @@ from causalrff.common.records import Array
 from causalrff.common.study.blind import blind_cohort, blind_study
 from causalrff.common.study.cohort import Cohort
 from causalrff.common.study.plan import Study
+from causalrff.common.study.with_codes import coded_cohort, coded_study
 
 CHUNK_ROWS = 2048  # a chunk's features, about 3 MB, stay in the processor's cache
 DEFAULT_CACHE_BYTES = 1 << 30
@@ -111,9 +112,18 @@ class Rows:
 
     def blind(self) -> "Rows":
         """The same patients without their outcomes, which then decide not even their order."""
+        return self._as(blind_study(self.study), blind_cohort(self.cohort, self.study))
+
+    def with_codes(self, chosen: list[str]) -> "Rows":
+        """The same patients, with the `chosen` codes among their covariates."""
+        found = self._as(coded_study(self.study, chosen), coded_cohort(self.cohort, chosen))
+        found.coded = self.coded
+        return found
+
+    def _as(self, study: Study, cohort: Cohort) -> "Rows":
         return Rows(
-            blind_study(self.study),
-            blind_cohort(self.cohort, self.study),
+            study,
+            cohort,
             self.site,
             min_cell=self.min_cell,
             cache_bytes=self._cache_bytes,
@@ -231,7 +241,8 @@ def _by_cluster(
 
 def row_hashes(cohort: Cohort, precision: type[np.floating[Any]]) -> Array:
     """A 64-bit hash of each row of a `cohort` at a `precision`, to forget the file's order."""
-    hashes = np.zeros(len(cohort.outcome), np.uint64)
+    table = cohort.code_table
+    hashes = table.hashes() if table else np.zeros(len(cohort.outcome), np.uint64)
     timed = () if cohort.ending is None else cohort.follow_up
     for column in (cohort.treatment, cohort.outcome, *timed, *cohort.covariates.T):
         # Adding zero makes one number of 0 and -0, and NaN has many bit patterns.

@@ -6,6 +6,7 @@ from pydantic import Field
 
 from causalrff.common.results.blinding import Blinding, Diagnostics
 from causalrff.common.results.bounds import ConfounderBound
+from causalrff.common.results.codes import Codes
 from causalrff.common.results.comparisons import ArmComparison
 from causalrff.common.results.diagnostics import (
     ArmName,
@@ -163,6 +164,7 @@ class Results(Entry):
     missing_confounders: MissingConfounders | None = None
     unrecorded: list[Unrecorded] | None = None
     balance: list[Balance] | None = None
+    codes: Codes | None = None
     overlap: Overlap | None = None
     between_sites: BetweenSites | None = None
     heterogeneity: Heterogeneity | None = None

@@ -4,6 +4,7 @@ from typing import Literal
 
 from pydantic import AwareDatetime, Field
 
+from causalrff.common.results.codes import Codes
 from causalrff.common.results.comparisons import ArmChecks
 from causalrff.common.results.diagnostics import (
     ArmName,
@@ -42,6 +43,7 @@ class Diagnostics(Entry):
     unrecorded: list[Unrecorded]
     balance: list[Balance]
     overlap: Overlap | None
+    codes: Codes | None = None
     negative_controls: list[FurtherEffect] = Field(default_factory=list)
     comparisons: list[ArmChecks] = Field(default_factory=list)
 

@@ -4,16 +4,16 @@ import io
 import zipfile
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from numbers import Real
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeGuard
 
 import numpy as np
 from pydantic import BaseModel, Field
 from scipy.special import ndtri
 
-from causalrff.common.data import Source, read_covariates
+from causalrff.common.data import Source, read_code_table, read_covariates
 from causalrff.common.errors import InputError, MalformedError
 from causalrff.common.models.fitted import PosteriorModel, SiteWeights
 from causalrff.common.models.format1.resampled import ResampledModel
@@ -24,6 +24,7 @@ from causalrff.common.models.survival import SurvivalModel
 from causalrff.common.names import did_you_mean, fold, listed, quoted
 from causalrff.common.records import Array, Arrays, Record, expect
 from causalrff.common.study.plan import Study
+from causalrff.common.study.with_codes import coded_study
 
 FORMAT = 2
 MAX_MODEL_BYTES = 2 << 30
@@ -57,6 +58,7 @@ class _Header(_Version):
     heterogeneity_confirmed: bool | None = None
     unseen: Unseen = Unseen()
     new_site_sd: float | None = Field(default=None, ge=0, allow_inf_nan=False)
+    codes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,6 +74,11 @@ class Model:
     # If it is given, `fitted` has one more site, which stands for any that was not in the study.
     # This is how far the effect there may be from that site's, beyond what its draws show.
     new_site_sd: float | None = None
+    codes: tuple[str, ...] | None = None  # those that were chosen, if the plan has [codes]
+
+    @cached_property
+    def _modelled(self) -> Study:
+        return self.study if self.codes is None else coded_study(self.study, self.codes)
 
     def __repr__(self) -> str:
         return f"<Model of {self.study.name!r} at {listed(self.sites)}>"
@@ -83,15 +90,18 @@ class Model:
         mapping: Path | str | None = None,
         at: float | None = None,
         arm: str | None = None,
+        codes: Source | None = None,
     ) -> Array:
         """The expected outcome if treated, minus that if not, for each of the `patients`.
 
         `site` names whose model applies, or is None for a site that was not in the study. `mapping`
         is the path of any mapping file. In a survival study the outcome is the risk by the horizon,
         or by the earlier time `at`. With more than two arms, `arm` names the one to compare with
-        the reference.
+        the reference. After a plan with [codes], `codes` is the table of the patients' codes.
         """
-        return self.at(at)._predict_table(patients, site, mapping, [self._arm(arm)])[0].effect
+        return (
+            self.at(at)._predict_table(patients, site, mapping, codes, [self._arm(arm)])[0].effect
+        )
 
     def effect_interval(
         self,
@@ -100,9 +110,10 @@ class Model:
         mapping: Path | str | None = None,
         at: float | None = None,
         arm: str | None = None,
+        codes: Source | None = None,
     ) -> tuple[Array, Array]:
-        """The `effect`'s limits, for these `patients`, `site`, `mapping`, `at` and `arm`."""
-        (prediction,) = self.at(at)._predict_table(patients, site, mapping, [self._arm(arm)])
+        """The `effect`'s limits, for these `patients`, `site`, `mapping`, `at`, `arm`, `codes`."""
+        (prediction,) = self.at(at)._predict_table(patients, site, mapping, codes, [self._arm(arm)])
         return prediction.effect_low, prediction.effect_high
 
     def outcomes(
@@ -111,13 +122,14 @@ class Model:
         site: str | None = None,
         mapping: Path | str | None = None,
         at: float | None = None,
+        codes: Source | None = None,
     ) -> dict[str, Array]:
         """The `patients`' expected outcomes in each arm, by its label in the plan.
 
-        `site`, `mapping` and `at` are as for `effect`.
+        `site`, `mapping`, `at` and `codes` are as for `effect`.
         """
         labels = self.study.treatment.labels
-        found = self.at(at)._predict_table(patients, site, mapping, range(1, len(labels)))
+        found = self.at(at)._predict_table(patients, site, mapping, codes, range(1, len(labels)))
         outcomes = [found[0].outcome_control, *(each.outcome_treated for each in found)]
         return dict(zip(labels, outcomes, strict=True))
 
@@ -140,12 +152,15 @@ class Model:
         return replace(self, fitted=self.fitted.until(time / horizon))
 
     def predict(self, covariates: Array, site: str | None, arm: int = 1) -> Prediction:
-        """At a `site`, or a new one for None, from `covariates` and an `arm` as in a `Cohort`."""
+        """At a `site`, or a new one for None, from `covariates` and an `arm` as in a `Cohort`.
+
+        After a plan with [codes], `CodeTable.covariates` follow the plan's own.
+        """
         index, predict = self.place(site), self.fitted.predict
         if isinstance(self.fitted, PosteriorModel | SurvivalModel):  # the others have two arms
             predict = partial(self.fitted.predict, arm=arm)
         batches = np.array_split(covariates, range(BATCH_ROWS, len(covariates), BATCH_ROWS))
-        found = [vars(predict(self.study, batch, index)) for batch in batches]
+        found = [vars(predict(self._modelled, batch, index)) for batch in batches]
         whole = Prediction(*(np.concatenate([each[key] for each in found]) for key in found[0]))
         if site is not None or not self.new_site_sd:
             return whole
@@ -173,6 +188,7 @@ class Model:
             heterogeneity_confirmed=self.heterogeneity_confirmed,
             unseen=self.unseen,
             new_site_sd=self.new_site_sd,
+            codes=self.codes or (),
         ).model_dump_json()
         arrays = {"header": np.frombuffer(header.encode(), np.uint8), **self.fitted.arrays()}
         buffer = io.BytesIO()
@@ -194,7 +210,9 @@ class Model:
             fitted = _KINDS[header.kind].from_arrays(
                 _from_format_1(arrays) if version == 1 else arrays
             )
-            fitted.check(header.study, len(header.sites) + (header.new_site_sd is not None))
+            codes = header.codes if header.study.codes else None
+            study = header.study if codes is None else coded_study(header.study, codes)
+            fitted.check(study, len(header.sites) + (header.new_site_sd is not None))
         except InputError:
             raise
         # zipfile, zlib and numpy each have errors of their own for damaged bytes.
@@ -207,7 +225,7 @@ class Model:
         # A private study's means are noisy, and cannot say that nobody had a level.
         if version == 1 and isinstance(fitted, ResampledModel) and not header.study.privacy:
             header.unseen = _unseen_in_format_1(header.study, fitted.heads.scaling)
-        facts = header.heterogeneity_confirmed, header.unseen, header.new_site_sd
+        facts = header.heterogeneity_confirmed, header.unseen, header.new_site_sd, codes
         return cls(header.study, header.sites, fitted, *facts)
 
     @classmethod
@@ -221,11 +239,31 @@ class Model:
             raise InputError(f"{path}: {error.strerror}. Give a study's model.npz.") from None
         return cls.from_bytes(data, str(path))
 
+    def expects(self, codes: Source | None) -> TypeGuard[Source]:
+        """Whether it reads these `codes`. Raises `InputError` if they are absent or needless."""
+        if self.codes is not None and codes is None:
+            raise InputError(
+                "this model needs the patients' codes. Give their table of patient id and code "
+                "with --codes (codes= in Python)."
+            )
+        if self.codes is None and codes is not None:
+            raise InputError("this model's plan has no [codes]. Leave the codes out.")
+        return codes is not None
+
     def _predict_table(
-        self, patients: Source, site: str | None, mapping: Path | str | None, arms: Iterable[int]
+        self,
+        patients: Source,
+        site: str | None,
+        mapping: Path | str | None,
+        codes: Source | None,
+        arms: Iterable[int],
     ) -> list[Prediction]:
         self.place(site)
-        covariates = read_covariates(patients, self.study, Path(mapping) if mapping else None)
+        path = Path(mapping) if mapping else None
+        covariates = read_covariates(patients, self.study, path)
+        if self.expects(codes):
+            table = read_code_table(patients, codes, self.study, path)
+            covariates = np.hstack([covariates, table.covariates(self.codes or ())])
         return [self.predict(covariates, site, arm) for arm in arms]
 
     def _arm(self, label: str | None) -> int:

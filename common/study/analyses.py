@@ -18,9 +18,7 @@ class Analysis(SettingsTable):
 
     name: Name
     # On covariates, and beside the plan's own criteria.
-    eligibility: dict[Name, Criterion] = Field(
-        default_factory=dict, max_length=limits.MAX_COVARIATES
-    )
+    eligibility: dict[Name, Criterion] = Field(default_factory=dict, max_length=limits.MAX_CRITERIA)
     covariates: SortedLabels | None = Field(default=None, max_length=limits.MAX_COVARIATES)
     estimand: Literal["ate", "att", "atc", "ato"] | None = None
 

@@ -44,5 +44,6 @@ def blind_cohort(cohort: Cohort, study: Study) -> Cohort:
         cohort.excluded,
         cohort.cluster,
         codes=cohort.codes,
+        code_table=cohort.code_table,
         further=cohort.further[: len(study.negative_controls)],
     )

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from causalrff.common.records import Array
+from causalrff.common.study.code_table import CodeTable
 
 # A survival outcome's status, in `Cohort.outcome`.
 CENSORED, EVENT, COMPETING = CAUSES = 0, 1, 2
@@ -41,6 +42,7 @@ class Cohort:
     codes: tuple[tuple[int, float], ...] = ()
     # For each of `Study.further`: the same rows with that outcome, and without covariates.
     further: tuple["Cohort", ...] = ()
+    code_table: CodeTable | None = None  # each row's diagnosis and drug codes, under [codes]
 
     def without_codes(self) -> "Cohort":
         """The rows with each of their `codes` made a missing value."""

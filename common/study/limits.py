@@ -2,9 +2,11 @@
 
 MAX_SITES = 1000
 MAX_ARMS = 6
-MAX_COVARIATES = 200
+MAX_COVARIATES = 1000
+MAX_SUBGROUPS = MAX_CRITERIA = 200
 MAX_LEVELS = 100
-MAX_ENCODED_COLUMNS = 400  # categorical covariates count one less than their levels
+MAX_ENCODED_COLUMNS = 1200  # categorical covariates count one less than their levels
+MAX_CODES = 20_000  # that are common at some site; a table may have any number of rare ones
 MAX_FREQUENCIES = 2048
 MAX_LATENT_DIM = 16
 MAX_ANALYSES = MAX_BENCHMARKS = 20

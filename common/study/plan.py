@@ -13,6 +13,7 @@ from causalrff.common.study import limits
 from causalrff.common.study.analyses import Analysis, analysis_faults
 from causalrff.common.study.arms import arm_faults
 from causalrff.common.study.benchmarks import benchmark_faults
+from causalrff.common.study.codes import CodeSettings, code_faults
 from causalrff.common.study.external import external_faults
 from causalrff.common.study.further import FurtherOutcome, further_faults
 from causalrff.common.study.settings_file import (
@@ -69,15 +70,13 @@ class Study(SettingsTable):
     estimand: Literal["ate", "att", "atc", "ato"] = "ate"
     target: Label | None = None  # the site whose population the effect is for
     external_controls: Annotated[bool, Strict()] = False  # whether each site has only one arm
-    subgroups: tuple[Name, ...] = Field(default=(), max_length=limits.MAX_COVARIATES)
+    subgroups: tuple[Name, ...] = Field(default=(), max_length=limits.MAX_SUBGROUPS)
     benchmarks: tuple[Name, ...] = Field(default=(), max_length=limits.MAX_BENCHMARKS)
     id: Name | None = None
     cluster: Name | None = None
     # How long an absent site is awaited.
     deadline_hours: Number = Field(default=72.0, gt=0, le=24 * 365)
-    eligibility: dict[Name, Criterion] = Field(
-        default_factory=dict, max_length=limits.MAX_COVARIATES
-    )
+    eligibility: dict[Name, Criterion] = Field(default_factory=dict, max_length=limits.MAX_CRITERIA)
     treatment: Treatment
     outcome: Outcome
     secondary: tuple[FurtherOutcome, ...] = Field(default=(), max_length=limits.MAX_SECONDARY)
@@ -86,6 +85,7 @@ class Study(SettingsTable):
     )
     covariates: dict[Name, Covariate] = Field(min_length=1, max_length=limits.MAX_COVARIATES)
     analyses: tuple[Analysis, ...] = Field(default=(), max_length=limits.MAX_ANALYSES)
+    codes: CodeSettings | None = None
     model: ModelSettings = ModelSettings()
     privacy: Privacy | None = None
 
@@ -191,6 +191,7 @@ class Study(SettingsTable):
         yield from arm_faults(self)
         yield from further_faults(self)
         yield from benchmark_faults(self)
+        yield from code_faults(self)
         yield from analysis_faults(self)
         yield from self._question_faults()
         yield from self._target_faults()
@@ -211,8 +212,8 @@ class Study(SettingsTable):
         width = sum(max(1, len(covariate.levels) - 1) for covariate in self.covariates.values())
         if width > limits.MAX_ENCODED_COLUMNS:
             yield (
-                f"covariates: with their levels they make {width} columns, and the limit is "
-                f"{limits.MAX_ENCODED_COLUMNS}. Merge rare levels, or remove covariates."
+                f"covariates: with their levels they make {width:,} columns, and the limit is "
+                f"{limits.MAX_ENCODED_COLUMNS:,}. Merge rare levels, or remove covariates."
             )
 
     def _conduct_faults(self) -> Iterator[str]:

@@ -16,10 +16,12 @@ from causalrff.common.results.blinding import Blinding, Diagnostics
 from causalrff.common.study.blind import blind_study
 from causalrff.server.pipeline.allocation import check_counts
 from causalrff.server.pipeline.census import Census, take_census
+from causalrff.server.pipeline.codes import ChosenCodes, balance_codes
 from causalrff.server.pipeline.describe import describe
 from causalrff.server.pipeline.federation import Federation, Total
 from causalrff.server.pipeline.fit import Fit, fit
 from causalrff.server.pipeline.further import score_further
+from causalrff.server.pipeline.infer.codes import with_code_table
 from causalrff.server.pipeline.infer.comparisons import joined_diagnostics
 from causalrff.server.pipeline.infer.diagnostics import diagnostics
 from causalrff.server.pipeline.infer.further import with_controls
@@ -73,8 +75,8 @@ class BlindSession(Session):
         return super().stage(f"blind {name}", kind, run)
 
 
-def diagnose(session: BlindSession) -> Diagnostics:
-    """All that a `session` can show of its study without an outcome."""
+def diagnose(session: BlindSession, codes: ChosenCodes | None) -> Diagnostics:
+    """All that a `session` can show of its study, with any `codes`, without an outcome."""
     census = session.stage("census", Census, lambda: take_census(session))
     check_counts(session.study, census.roster)
     layout = session.stage("ranks", Layout, lambda: rank_columns(session, census, None))
@@ -90,12 +92,14 @@ def diagnose(session: BlindSession) -> Diagnostics:
     session.profiles = scores.profiles
     controls = score_further(session, fitted, scores.scoring)
     made = now()
-    return joined_diagnostics(
-        [
-            with_controls(diagnostics(session.plan, made, census, scores, at), scores, controls, at)
-            for at in range(1, arms)
-        ]
-    )
+    by_arm = [
+        with_controls(diagnostics(session.plan, made, census, scores, at), scores, controls, at)
+        for at in range(1, arms)
+    ]
+    if codes:
+        balance = balance_codes(session, codes, fitted, scores.scoring)
+        by_arm = [with_code_table(each, codes, balance) for each in by_arm]
+    return joined_diagnostics(by_arm)
 
 
 def tell_unblinded(session: Session) -> Unasked:

@@ -7,7 +7,7 @@ import numpy as np
 from causalrff.common.errors import InputError
 from causalrff.common.names import listed, quoted
 from causalrff.common.queries.base import Unasked
-from causalrff.common.queries.census import CENSUS, Roster
+from causalrff.common.queries.census import CENSUS, Roster, SiteCensus
 from causalrff.common.queries.tally import TALLY, Tally
 from causalrff.common.records import Array, Record
 from causalrff.common.study.plan import Study
@@ -22,13 +22,10 @@ class Census(Record):
     tally: Tally
 
 
-def take_census(session: Session) -> Census:
-    """Count the patients of the `session`'s sites."""
-    study, replies = (
-        session.study,
-        session.each(CENSUS, dict.fromkeys(session.everybody, Unasked())),
-    )
-    *lines, excluded = (
+def roster_of(session: Session, replies: list[SiteCensus]) -> Roster:
+    """That of the `session`'s sites, from their `replies`, if they can support the study."""
+    study = session.study
+    *lines, _ = (
         np.array([each.arrays()[name] for each in replies]) for name in replies[0].arrays()
     )
     roster = Roster(*lines)
@@ -45,6 +42,14 @@ def take_census(session: Session) -> Census:
             f"every site has an arm with fewer than min_cell, {roster.reporting_min_cell:,}, "
             "so nothing can be reported. Add patients or sites, or widen the eligibility."
         )
+    return roster
+
+
+def take_census(session: Session) -> Census:
+    """Count the patients of the `session`'s sites."""
+    replies = session.each(CENSUS, dict.fromkeys(session.everybody, Unasked()))
+    study, roster = session.study, roster_of(session, replies)
+    excluded = np.array([each.excluded for each in replies])
     tally = session.total(TALLY, roster).value
     outcome = quoted(study.outcome.column)
     for arm, counts in zip(study.arms, tally.outcome.T, strict=True):

@@ -1,5 +1,7 @@
 """A study from its first round to its results. Each stage takes what earlier ones returned."""
 
+from dataclasses import replace
+
 from causalrff.common.queries.base import Unasked
 from causalrff.common.queries.describe import Basis
 from causalrff.common.queries.kernels import TunedKernels
@@ -17,12 +19,15 @@ from causalrff.server.pipeline.blinding import (
     tell_unblinded,
 )
 from causalrff.server.pipeline.census import Census, take_census
+from causalrff.server.pipeline.coded_federation import CodedFederation
+from causalrff.server.pipeline.codes import ChosenCodes, balance_codes, choose_codes
 from causalrff.server.pipeline.describe import describe
 from causalrff.server.pipeline.federation import Federation
 from causalrff.server.pipeline.fit import Fit, fit
 from causalrff.server.pipeline.further import score_further
 from causalrff.server.pipeline.infer.analyses import with_analyses
 from causalrff.server.pipeline.infer.bounds import with_bounds
+from causalrff.server.pipeline.infer.codes import with_code_table
 from causalrff.server.pipeline.infer.comparisons import joined_results
 from causalrff.server.pipeline.infer.findings import final_model, findings
 from causalrff.server.pipeline.infer.further import with_further
@@ -57,17 +62,26 @@ def estimate(
     if session.study.privacy:
         results, model = run_privately(session)
         return joined_results([results]), model
+    codes = None
+    if session.study.codes:
+        # A blinded study's design is fixed before any outcome is used, and so are its codes.
+        early = BlindSession(federation, progress) if session.study.blinded else session
+        codes = early.stage("codes", ChosenCodes, lambda: choose_codes(early))
+        federation = CodedFederation(federation, codes.choice.names)
+        session = Session(federation, progress)
+        session.costs = early.costs
     if not session.study.blinded:
-        return _estimate(session)
+        return _estimate(session, codes)
     first = BlindSession(federation, progress)
-    blinding = unblind(diagnose(first))
+    first.costs = session.costs
+    blinding = unblind(diagnose(first, codes))
     session.costs, session.profiles = first.costs, first.profiles
     session.stage("unblind", Unasked, lambda: tell_unblinded(session))
-    results, model = _estimate(session)
+    results, model = _estimate(session, codes)
     return results.model_copy(update={"blinding": blinding}), model
 
 
-def _estimate(session: Session) -> tuple[Results, Model]:
+def _estimate(session: Session, codes: ChosenCodes | None) -> tuple[Results, Model]:
     census = session.stage("census", Census, lambda: take_census(session))
     check_counts(session.study, census.roster)
     intervals, levels = None, None
@@ -89,6 +103,7 @@ def _estimate(session: Session) -> tuple[Results, Model]:
     further = score_further(session, fitted, scores.scoring)
     strength = measure_strength(session, fitted, scores.scoring)
     variants = score_analyses(session, fitted, scores.scoring)
+    balance = balance_codes(session, codes, fitted, scores.scoring) if codes else None
     whom = carried = None
     if session.study.target:
         carried = session.stage(
@@ -107,6 +122,10 @@ def _estimate(session: Session) -> tuple[Results, Model]:
         found = with_analyses(with_bounds(found, scores, strength), scores, variants, arm)
         found = with_further(found, scores, further, arm)
         found = with_targeting(found, whom) if whom else found
+        found = with_code_table(found, codes, balance) if codes and balance else found
         return with_target(found, scores, carried) if carried else found
 
-    return joined_results([of_arm(arm) for arm in range(1, len(session.study.arms))]), model
+    results = joined_results([of_arm(arm) for arm in range(1, len(session.study.arms))])
+    return results, replace(
+        model, study=results.study, codes=codes.choice.names
+    ) if codes else model

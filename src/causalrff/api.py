@@ -24,8 +24,10 @@ from causalrff.report.folder import read_folder, write_folder
 from causalrff.report.frames import frames
 from causalrff.report.wording import answer
 from causalrff.server.pipeline.blinding import StillBlinded, now
+from causalrff.server.pipeline.infer.codes import unmatched_warning
 from causalrff.server.pipeline.infer.left_out import DescribedT
 from causalrff.server.pipeline.session import Progress
+from causalrff.simulation.code_sources import CodeSource
 from causalrff.simulation.sources import Mappings, Sources, empty_site_warning
 from causalrff.simulation.transcript import transcribing
 
@@ -106,6 +108,7 @@ def simulate(
     sites: Mapping[str, Source],
     *,
     mappings: Mappings | None = None,
+    codes: CodeSource | None = None,
     transport: Transport = "memory",
     policy: Path | str | None = None,
     transcript: Path | str | None = None,
@@ -118,13 +121,15 @@ def simulate(
     daemons and a coordinator run on loopback, and give the same result. `policy` is the path of a
     policy file for every site to apply. `transcript` is the path of a file to write with all that a
     coordinator would learn; the sites then apply the default policy unless given another.
+    For a plan with [codes], `codes` is a table of patient id and code for all the sites, or a dict
+    with one for each.
 
     Raises `InputError` for a fault in a file or an argument, and `RunError` if the study cannot
     finish.
     """
     if read_plan(study)[0].blinded:
         raise InputError("the plan is blinded. Call diagnose(...), and then its unblind().")
-    sources = Sources.of_sites(sites, mappings)
+    sources = Sources.of_sites(sites, mappings).with_codes(codes)
     return run_simulation(study, sources, transport, policy, quiet, transcript)
 
 
@@ -165,23 +170,33 @@ def run_simulation(
     plan = read_plan(study)[0]
     if seen and not plan.blinded:
         raise InputError("the plan is not blinded, so there is nothing to unblind.")
+    if plan.codes and not sources.codes:
+        raise InputError("the plan has [codes]. Give their table with --codes (codes= in Python).")
+    if sources.codes and not plan.codes:
+        raise InputError("the plan has no [codes], so it would use none. Add that line to its end.")
     sources, empty = sources.without_empty_sites(plan)
     with nullcontext() if transcript is None else transcribing(Path(transcript)) as wrap:
-        results, model = run(plan, sources, rules, progress, wrap, partial(_unblind, seen, empty))
-    return Result(_naming_empty(results, empty), model)
+        unblind = partial(_unblind, seen, sources, empty)
+        results, model = run(plan, sources, rules, progress, wrap, unblind)
+    return Result(_naming_unused(results, sources, empty), model)
 
 
-def _naming_empty(found: DescribedT, empty: Mapping[str, int]) -> DescribedT:
-    if not empty:
-        return found
-    exact = not found.study.privacy and min(empty.values()) >= found.min_cell
-    warnings = [*found.warnings, empty_site_warning(empty, counts_shown=exact)]
+def _naming_unused(found: DescribedT, sources: Sources, empty: Mapping[str, int]) -> DescribedT:
+    """With a warning for the rows that no site of the simulation was given."""
+    warnings = list(found.warnings)
+    if empty:
+        exact = not found.study.privacy and min(empty.values()) >= found.min_cell
+        warnings.append(empty_site_warning(empty, counts_shown=exact))
+    if sources.codes and (count := sources.codes.unmatched):
+        warnings.append(unmatched_warning(f"{count:,}" if count >= found.min_cell else "a few"))
     return found.model_copy(update={"warnings": warnings})
 
 
-def _unblind(seen: Diagnostics | None, empty: Mapping[str, int], found: Diagnostics) -> Blinding:
+def _unblind(
+    seen: Diagnostics | None, sources: Sources, empty: Mapping[str, int], found: Diagnostics
+) -> Blinding:
     """A rehearsal keeps no sites between its two steps, so the second repeats the first."""
-    found = _naming_empty(found, empty)
+    found = _naming_unused(found, sources, empty)
     if seen is None:
         raise StillBlinded(found)
     if found.model_copy(update={"made": seen.made}) != seen:

@@ -18,6 +18,7 @@ from causalrff.report.feasibility import feasibility_rows, write_feasibility
 from causalrff.report.folder import write_diagnostics
 from causalrff.report.frames import frame, frames
 from causalrff.server.pipeline.blinding import StillBlinded
+from causalrff.simulation.code_sources import CodeSource
 from causalrff.simulation.feasibility import rehearse_feasibility
 from causalrff.simulation.sources import Mappings, Sources
 
@@ -91,17 +92,18 @@ def diagnose(
     sites: Mapping[str, Source],
     *,
     mappings: Mappings | None = None,
+    codes: CodeSource | None = None,
     transport: Transport = "memory",
     policy: Path | str | None = None,
     transcript: Path | str | None = None,
 ) -> Blinded:
     """Run a `study` that has `blinded = true` up to its diagnostics, and compute no effect.
 
-    `sites`, `mappings`, `transport`, `policy` and `transcript` are as for `simulate`.
+    `sites`, `mappings`, `codes`, `transport`, `policy` and `transcript` are as for `simulate`.
     """
     if not read_plan(study)[0].blinded:
         raise InputError("the plan is not blinded. Add blinded = true, or call simulate(...).")
-    sources = Sources.of_sites(sites, mappings)
+    sources = Sources.of_sites(sites, mappings).with_codes(codes)
     run = partial(run_simulation, study, sources, transport, policy, quiet, transcript)
     try:
         run()

@@ -10,6 +10,7 @@ from causalrff.client.site.audit import AuditEntry
 from causalrff.client.site.budget_text import statement
 from causalrff.client.site.folder import SiteFolder
 from causalrff.common.names import quoted
+from causalrff.common.queries.codes.vocabulary import readable_names
 from causalrff.common.storage.logs import moment
 from causalrff.proto.arrays import from_bytes
 
@@ -75,6 +76,8 @@ def summarise(site: SiteFolder) -> str:
 
 def entry_json(entry: AuditEntry) -> str:
     """One `entry` as a line of JSON, with the reply's numbers written out."""
-    numbers = {name: array.tolist() for name, array in from_bytes(entry.reply).items()}
+    arrays = from_bytes(entry.reply)
+    numbers = {name: array.tolist() for name, array in arrays.items()}
     time = datetime.fromtimestamp(entry.time, UTC).isoformat(timespec="seconds")
-    return json.dumps(vars(entry) | {"time": time, "masked": entry.masked, "reply": numbers})
+    line = vars(entry) | {"time": time, "masked": entry.masked, "reply": numbers}
+    return json.dumps(line | readable_names(entry.subject, arrays))

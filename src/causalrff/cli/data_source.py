@@ -18,6 +18,25 @@ QueryOption = Annotated[
     Path | None,
     typer.Option(metavar="FILE", help="With --database: your own SELECT, a row a patient."),
 ]
+CodesOption = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="For plans with codes: a table of patient id and code."),
+]
+CodesQueryOption = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="With --database, instead of --codes: your SELECT of them."),
+]
+
+
+def chosen_code_source(
+    codes: Path | None, database: str | None, query: Path | None
+) -> "Path | DatabaseQuery | None":
+    """Any file of `codes`, or `query` for them on `database`."""
+    from causalrff.common.data import read_query
+
+    if query and (codes or not database):
+        raise InputError("give either --codes FILE, or both --database URI and --codes-query FILE.")
+    return read_query(database, query) if database and query else codes
 
 
 def chosen_source(

@@ -23,6 +23,10 @@ def predict(
     mapping: Annotated[
         Path | None, typer.Option(metavar="FILE", help="The site's own names, codes and units.")
     ] = None,
+    codes: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="If the plan had codes: rows of patient id and code."),
+    ] = None,
     at: Annotated[
         float | None,
         typer.Option(
@@ -31,6 +35,8 @@ def predict(
     ] = None,
 ) -> None:
     """Write each patient's predicted effect, with its interval, beside their columns."""
+    import numpy as np
+
     from causalrff.common.data.reader import Reader
     from causalrff.common.data.summary import prediction_notes
     from causalrff.common.data.writing import check_output, write_beside
@@ -43,16 +49,25 @@ def predict(
     names = prediction_columns(fitted.study)
     fitted.place(site)  # before a large file is read
     with show_progress():
+        fitted.expects(codes)
         reader = Reader.for_covariates(file, fitted.study, mapping)
-        check_output(out, reader.table, list(names), inputs=[file, model, *filter(None, [mapping])])
-        covariates = reader.covariates()
+        read = [file, model, *filter(None, [mapping, codes])]
+        check_output(out, reader.table, list(names), inputs=read)
+        inputs = covariates = reader.covariates()
+        if table := reader.code_table(codes, mapping) if codes else None:
+            inputs = np.hstack([covariates, table.covariates(fitted.codes or ())])
         activity.debug("predicting for %s", counted(len(covariates), "patient"))
         others = range(1, len(fitted.study.arms))
-        by_arm = {arm: fitted.predict(covariates, site, arm) for arm in others}
+        by_arm = {arm: fitted.predict(inputs, site, arm) for arm in others}
         added = {name: getattr(by_arm[arm], field) for name, (arm, field) in names.items()}
         write_beside(reader.table, added, out)
 
     notes = prediction_notes(reader, covariates, fitted.unseen.ignored, fitted.unseen.levels)
+    if table:
+        notes.append(
+            f"{counted(int(np.sum(table.counts == 0)), 'patient')} had no code, and "
+            f"{counted(table.unmatched, 'id')} in the table of codes matched no patient."
+        )
     if outside := int(added["outside"].sum()):
         notes.append(
             f"`outside` marks {counted(outside, 'patient')} with a value beyond what the study saw."

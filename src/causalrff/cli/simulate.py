@@ -13,6 +13,7 @@ from causalrff.cli.source_options import (
     PolicyOption,
     SiteColumnOption,
     SiteOption,
+    chosen_codes,
     chosen_sources,
 )
 from causalrff.cli.summary import print_summary
@@ -36,6 +37,14 @@ def simulate(
         Literal["memory", "grpc"], typer.Option(help="grpc starts one process for each site.")
     ] = "memory",
     mapping: MappingOption = None,
+    codes: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="FILE",
+            help="For a plan with codes: all the sites' rows of patient id and code. Or repeat it "
+            "as NAME=FILE.",
+        ),
+    ] = None,
     policy: PolicyOption = None,
     transcript: Annotated[
         Path | None,
@@ -61,6 +70,7 @@ def simulate(
     from causalrff.server.pipeline.blinding import StillBlinded
 
     sources = chosen_sources(site, data, site_column, mapping)
+    sources = sources.with_codes(chosen_codes(codes), site_column)
     if not epsilon:
         try:
             _run(

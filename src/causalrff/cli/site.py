@@ -10,7 +10,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from causalrff.cli.data_source import DatabaseOption, QueryOption, chosen_source
+from causalrff.cli.data_source import (
+    CodesOption,
+    CodesQueryOption,
+    DatabaseOption,
+    QueryOption,
+    chosen_code_source,
+    chosen_source,
+)
 from causalrff.common.errors import InputError
 from causalrff.common.names import counted, listed, printable, quoted
 
@@ -40,13 +47,17 @@ def init(
     ] = None,
     database: DatabaseOption = None,
     query: QueryOption = None,
+    codes: CodesOption = None,
+    codes_query: CodesQueryOption = None,
 ) -> None:
     """Make a site's folder, with a policy and a mapping to edit."""
     from causalrff.client.site.folder import SiteFolder
     from causalrff.common.data.mapping import MAPPING_TEMPLATE
 
     source = chosen_source(data, database, query, "--data FILE")
-    made = SiteFolder.create(folder, source, MAPPING_TEMPLATE)
+    made = SiteFolder.create(
+        folder, source, MAPPING_TEMPLATE, chosen_code_source(codes, database, codes_query)
+    )
     print(f"Made a site in {folder}, for {made.source_name}.")
     print(f"Read {made.policy_file}: as it stands, each plan waits for your approval.")
     print(f"Put your own column names, codes and units in {made.mapping_file}.")

@@ -5,7 +5,14 @@ from typing import Annotated
 
 import typer
 
-from causalrff.cli.data_source import DatabaseOption, QueryOption, chosen_source
+from causalrff.cli.data_source import (
+    CodesOption,
+    CodesQueryOption,
+    DatabaseOption,
+    QueryOption,
+    chosen_code_source,
+    chosen_source,
+)
 from causalrff.cli.progress import show_progress
 from causalrff.common.activity import activity
 from causalrff.common.errors import InputError
@@ -18,6 +25,8 @@ def check(
     ] = None,
     database: DatabaseOption = None,
     query: QueryOption = None,
+    codes: CodesOption = None,
+    codes_query: CodesQueryOption = None,
     mapping: Annotated[
         Path | None, typer.Option(metavar="FILE", help="This site's names, codes and units.")
     ] = None,
@@ -29,8 +38,10 @@ def check(
     ] = False,
 ) -> None:
     """Check that a file or a query is ready for a study, and preview what would leave."""
+    from causalrff.cli.codes_text import describe_codes
     from causalrff.client.site.plan_text import describe_plan
     from causalrff.client.site.policy import Policy, read_policy, refusal
+    from causalrff.common.data.code_list import CodeList
     from causalrff.common.data.reader import Reader
     from causalrff.common.data.summary import summarise
     from causalrff.common.queries.catalogue import own_figures
@@ -47,11 +58,23 @@ def check(
         else:
             activity.debug("waiting for %s", source.name)
             reader = Reader.for_cohort(source.rows(), plan, mapping, source.name, site)
-        cohort = reader.cohort()
+        listed, code_list = chosen_code_source(codes, database, codes_query), None
+    if plan.codes and not listed:
+        raise InputError(f"{study} has [codes]. Give their table with --codes, or --codes-query.")
+    if listed and not plan.codes:
+        raise InputError(f"{study} has no [codes], so it would use none. Leave the codes out.")
+    if isinstance(listed, Path):
+        code_list = CodeList.read(listed, plan, mapping)
+    elif listed:
+        code_list = CodeList.read(listed.rows(), plan, mapping, listed.name)
+    cohort = reader.cohort(code_list)
     kept = f"The study keeps {len(cohort.outcome):,} rows, and leaves out {sum(cohort.excluded):,}."
     print(
         describe_plan(plan),
         kept if target else summarise(reader, cohort),
+        *[describe_codes(code_list, cohort.code_table, rules)]
+        if code_list and cohort.code_table
+        else [],
         sep="\n\n",
         end="\n\n",
         flush=True,

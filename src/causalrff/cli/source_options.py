@@ -43,6 +43,13 @@ def chosen_sources(
     raise InputError("give either --site NAME=FILE for each site, or --data and --site-column.")
 
 
+def chosen_codes(codes: list[str] | None) -> Path | dict[str, Path] | None:
+    """The one file, or each site's, that the option `codes` names."""
+    if codes and len(codes) == 1 and (Path(codes[0]).is_file() or "=" not in codes[0]):
+        return Path(codes[0])
+    return _pairs("--codes", codes) or None
+
+
 def _pairs(option: str, values: list[str] | None) -> dict[str, Path]:
     pairs = {}
     for value in values or []:

@@ -10,6 +10,7 @@ from causalrff.common.results import Results
 from causalrff.common.results.blinding import Diagnostics
 from causalrff.common.results.diagnostics import IMBALANCE
 from causalrff.report import arms, further, geometry, targeting, wording
+from causalrff.report.codes import shown_codes
 from causalrff.report.outcomes import outcome_wording
 
 MOST_SITES = 40  # that a table or plot names; the CSV files have them all
@@ -63,6 +64,7 @@ def _environment() -> Environment:
         IMBALANCE=IMBALANCE,
         RATIO_UNITS=further.RATIO_UNITS,
         zip=zip,
+        shown_codes=shown_codes,
     )
     environment.filters.update(
         counted=counted,

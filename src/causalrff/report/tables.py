@@ -11,6 +11,7 @@ from causalrff.common.results.diagnostics import ARM_NAMES, SiteOverlap
 from causalrff.common.results.estimates import Contrasts, Effects
 from causalrff.common.results.further import FurtherEffect, OutcomeEffect
 from causalrff.report.arms import ArmWording, arm_columns, by_comparison, of_arm
+from causalrff.report.codes import code_rows, site_code_rows
 
 Row = Mapping[str, Any]
 TableMaker = Callable[[Results], Iterable[Row]]
@@ -277,6 +278,8 @@ TABLES: dict[str, TableMaker] = {
     "missing_confounders.csv": _by_comparison(_missing_confounders),
     "unrecorded.csv": _unrecorded,
     "balance.csv": _by_comparison(_balance),
+    "codes.csv": code_rows,
+    "codes_by_site.csv": site_code_rows,
     "overlap.csv": _by_comparison(_overlap),
     "confounder_bounds.csv": lambda results: map(vars, results.confounder_bounds),
     "transfer.csv": _transfer,
@@ -295,6 +298,8 @@ WITHOUT_OUTCOME = (
     "missing_outcomes.csv",
     "unrecorded.csv",
     "balance.csv",
+    "codes.csv",
+    "codes_by_site.csv",
     "overlap.csv",
     "negative_controls.csv",
     "warnings.csv",

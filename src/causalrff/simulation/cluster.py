@@ -36,13 +36,19 @@ def enrol(
 
 
 def set_up_site(
-    folder: Path, data: Path, mapping: Path | None, policy: Policy, cache_mib: int
+    folder: Path,
+    data: Path,
+    mapping: Path | None,
+    policy: Policy,
+    cache_mib: int,
+    codes: Path | None = None,
 ) -> None:
     """Make `folder` that of a site which approves by itself any plan within `policy`.
 
-    It reads the file `data` through `mapping`, and keeps up to `cache_mib` MiB of features.
+    It reads the file `data` and any `codes` through `mapping`, and keeps up to `cache_mib` MiB of
+    features.
     """
-    site = SiteFolder.create(folder, data, mapping_template="")
+    site = SiteFolder.create(folder, data, mapping_template="", codes=codes)
     site.database.close()
     if mapping:
         write_private(site.mapping_file, mapping.read_bytes())

@@ -129,7 +129,7 @@ def federation(
         from causalrff.simulation import cluster
 
         (root / "data").mkdir()
-        files = sources.files(root / "data", study)
+        files, codes = sources.files(root / "data", study), sources.code_files(root / "data", study)
         coordinator = CoordinatorFolder.create(root / "coordinator", cluster.HOST, 1)
         stack.callback(coordinator.database.close)
         service = stack.enter_context(cluster.coordinator_thread(coordinator))
@@ -147,7 +147,9 @@ def federation(
         folders = {name: root / f"site-{index}" for index, name in enumerate(files)}
         for turn, (name, mib) in enumerate(_cache_shares(files).items(), 1):
             activity.debug("enrolling site %d of %d", turn, len(files))
-            cluster.set_up_site(folders[name], *files[name], policy or NO_POLICY, mib)
+            cluster.set_up_site(
+                folders[name], *files[name], policy or NO_POLICY, mib, codes.get(name)
+            )
             cluster.enrol(coordinator, authority, folders[name], name, "site")
         processes.begin(folders)
         stack.callback(processes.close)  # before the coordinator, which would wait for them

@@ -67,6 +67,9 @@ class MemoryBooks:
 
     commit_for_plan = commit  # a simulation has one run
 
+    def committed(self, name: str) -> bytes | None:
+        return self._commitments.get(name)
+
     def keep_weights(self, weights: Record) -> None:
         self.weights = weights
 

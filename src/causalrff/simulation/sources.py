@@ -2,15 +2,17 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from functools import partial
 from numbers import Integral
 from os import PathLike
 from pathlib import Path
-from typing import TypeVar
+from typing import Self, TypeVar
 
 import numpy as np
 import polars as pl
 
 from causalrff.common.data import Source
+from causalrff.common.data.code_list import CodeList
 from causalrff.common.data.extract import read_cells, write_cells
 from causalrff.common.data.opening import path_of
 from causalrff.common.data.reader import Reader, SiteLines
@@ -23,6 +25,7 @@ from causalrff.common.study import limits
 from causalrff.common.study.cohort import Cohort
 from causalrff.common.study.plan import Study
 from causalrff.common.study.tables import check_name
+from causalrff.simulation.code_sources import CodeSource, CodeSources
 
 Mappings = Mapping[str, Path | str]
 SiteFiles = dict[str, tuple[Path, Path | None]]
@@ -35,6 +38,7 @@ class Sources(ABC):
     def __init__(self, names: list[str], mappings: Mappings | None) -> None:
         _check_names(names)
         self.names = tuple(sorted(names))
+        self.codes: CodeSources | None = None
         self._mappings = {}
         for name, path in _by_site({} if mappings is None else mappings, "mappings").items():
             if not isinstance(path, str | PathLike):
@@ -53,6 +57,25 @@ class Sources(ABC):
     def of_column(source: Source, site_column: str, mappings: Mappings | None = None) -> "Sources":
         """From one table, `source`, whose `site_column` has the names that `mappings` go by."""
         return _OneTable(source, site_column, mappings)
+
+    def with_codes(self, codes: CodeSource | None, site_column: str | None = None) -> Self:
+        """With any `codes`: a table by each site's name, or one, perhaps with a `site_column`."""
+        if codes is not None:
+            given = _by_site(codes, "codes") if isinstance(codes, Mapping) else codes
+            mappings = {name: self._mappings.get(name) for name in self.names}
+            self.codes = CodeSources(given, mappings, site_column or "site")
+        return self
+
+    def code_files(self, folder: Path, study: Study) -> dict[str, Path]:
+        """As `files` in a `folder`, for any codes of the `study`."""
+        return self.codes.files(folder, study, partial(self._ids, study)) if self.codes else {}
+
+    def _code_lists(self, study: Study) -> dict[str, CodeList]:
+        return self.codes.lists(study, partial(self._ids, study)) if self.codes else {}
+
+    @abstractmethod
+    def _ids(self, study: Study) -> dict[str, pl.Series]:
+        """Those of all the rows of each site, for `study`."""
 
     @abstractmethod
     def cohorts(self, study: Study) -> dict[str, Cohort]:
@@ -122,11 +145,14 @@ class _TableEach(Sources):
         title = f"the data frame of site {quoted(name)}"
         return Reader.for_cohort(self._sites[name], study, self._mappings.get(name), title, name)
 
+    def _ids(self, study: Study) -> dict[str, pl.Series]:
+        return {name: self._reader(name, study).ids["id"] for name in self.names}
+
     def cohorts(self, study: Study) -> dict[str, Cohort]:
-        cohorts, faults = {}, []
+        cohorts, faults, codes = {}, [], self._code_lists(study)
         for name in self.names:
             try:
-                cohorts[name] = self._reader(name, study).cohort()
+                cohorts[name] = self._reader(name, study).cohort(codes.pop(name, None))
             except InputError as error:
                 faults.append(str(error))
         if faults:
@@ -163,8 +189,16 @@ class _OneTable(Sources):
             passes.append((reader, SiteLines(lines[own], sites[own])))
         return passes
 
+    def _ids(self, study: Study) -> dict[str, pl.Series]:
+        return {
+            self.names[site]: reader.ids_at(only.lines[only.sites == site])
+            for reader, only in self._passes(study)
+            for site in np.unique(only.sites)
+        }
+
     def cohorts(self, study: Study) -> dict[str, Cohort]:
-        passes = (reader.cohorts(only) for reader, only in self._passes(study))
+        codes = {self.names.index(name): each for name, each in self._code_lists(study).items()}
+        passes = (reader.cohorts(only, codes) for reader, only in self._passes(study))
         found = {site: cohort for cohorts in passes for site, cohort in cohorts.items()}
         return {name: found[site] for site, name in enumerate(self.names)}
 
@@ -196,6 +230,10 @@ class _AlreadyRead(Sources):
     def __init__(self, whole: Sources, study: Study, cohorts: dict[str, Cohort]) -> None:
         super().__init__(list(cohorts), None)
         self._whole, self._study, self._cohorts = whole, study, cohorts
+        self.codes = whole.codes
+
+    def _ids(self, study: Study) -> dict[str, pl.Series]:
+        return self._whole._ids(self._study)
 
     def cohorts(self, study: Study) -> dict[str, Cohort]:
         return self._cohorts

@@ -8,6 +8,7 @@ from pathlib import Path
 from causalrff.common.errors import writing
 from causalrff.common.privacy.masks import Members
 from causalrff.common.queries.base import OwnQuery, ReplyT, RequestT, SummedQuery
+from causalrff.common.queries.codes.vocabulary import readable_names
 from causalrff.common.records import Arrays, Record
 from causalrff.server.pipeline.federation import Federation, Total
 
@@ -62,5 +63,6 @@ def transcribing(path: Path) -> Iterator[Callable[[Federation], Federation]]:
         with writing(path), path.open("w", encoding="utf-8") as file:
             for query, sites, arrays in heard:
                 values = {name: array.tolist() for name, array in arrays.items()}
-                line = {"query": query, "sites": sites, "values": values}
+                line: dict[str, object] = {"query": query, "sites": sites, "values": values}
+                line |= readable_names(query, arrays)
                 print(json.dumps(line, ensure_ascii=False), file=file)

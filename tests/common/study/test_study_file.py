@@ -71,10 +71,10 @@ FAULTS = {
     "outcome: [privacy] needs both min and max": TEXT + PRIVACY,
     "privacy.delta: this must be less than 1": TEXT + PRIVACY.replace("1e-6", "1"),
     "there are 101; the limit is 100": TEXT.replace('["F", "M"]', str([*MANY, 100])),
-    "there are 202; the limit is 200": TEXT
-    + "".join(f'x{i} = {{ type = "binary" }}\n' for i in range(200)),
-    "they make 497 columns": TEXT
-    + "".join(f'x{i} = {{ type = "categorical", levels = {MANY} }}\n' for i in range(5)),
+    "there are 1,002; the limit is 1,000": TEXT
+    + "".join(f'x{i} = {{ type = "binary" }}\n' for i in range(1000)),
+    "they make 1,289 columns": TEXT
+    + "".join(f'x{i} = {{ type = "categorical", levels = {MANY} }}\n' for i in range(13)),
     "format: this file is for a newer version": "format = 2\nnovelty = 1" + TEXT,
     "(at line 5, column 10)\n    column = “drug”": TEXT.replace('"drug"', "“drug”"),
     "Save it with the encoding UTF-8": TEXT.encode("utf-16"),
