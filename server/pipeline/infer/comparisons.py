@@ -35,10 +35,11 @@ def joined_results(by_arm: Sequence[Results]) -> Results:
             first.study.treatment.arms[1:], by_arm, p_values, adjusted, strict=True
         )
     ]
+    arms = {name: arm for each in by_arm for name, arm in (each.arms or {}).items()}
     changes = {
         "comparisons": comparisons,
         "warnings": _warnings(by_arm),
-        "arms": {name: arm for each in by_arm for name, arm in (each.arms or {}).items()} or None,
+        "arms": first.arms and arms | first.arms,
         "absent": list(dict.fromkeys(absence for each in by_arm for absence in each.absent)),
     }
     return first.model_copy(update=changes)
