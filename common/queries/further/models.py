@@ -137,21 +137,26 @@ class HomeHazards:
             levels.append(rates(exits, stays.exposure(own)))
         return cls(outcome, stays.ends, np.array(levels), relative)
 
-    def at_horizon(self, at: Array, room: Array) -> tuple[Array, Array]:
-        """For the rows `at` these places: `CensoredRows.risks`, and the (rows, arms) modelled ones.
+    def modelled(self, at: Array) -> Hazards:
+        """(rows, arms, intervals), for the rows `at` these places."""
+        hazards = self.relative[:, at, :, None] * self.levels[:, None]
+        return Hazards.of(self.ends, hazards[EVENT], hazards[COMPETING])
+
+    def at_horizon(self, at: Array, room: Array) -> Array:
+        """(rows,): `CensoredRows.risks` by the horizon, for the rows `at` these places.
 
         Each one's weight for censoring is at most its `room`.
         """
-        hazards = self.relative[:, at, :, None] * self.levels[:, None]
-        model = Hazards.of(self.ends, hazards[EVENT], hazards[COMPETING])
-        own = np.arange(len(at)), self.outcome.treatment[at].astype(int)
+        model, arm = self.modelled(at), self.outcome.treatment[at].astype(int)
+        own = np.arange(len(at)), arm
+        censoring = self.relative[CENSORED, at, arm, None] * self.levels[CENSORED, arm]
         time, ending = (each[at] for each in self.outcome.follow_up)
         seen = CensoredRows(
             Hazards(self.ends, model.event[own], model.competing[own]),
-            capped(hazards[CENSORED][own], self.ends, np.log(np.maximum(room, 1))[:, None]),
+            capped(censoring, self.ends, np.log(np.maximum(room, 1))[:, None]),
             np.ones(len(self.ends)),
             time,
             ending == EVENT,
             ending == COMPETING,
         )
-        return seen.risks()[:, -1], model.risk[..., -1]
+        return np.asarray(seen.risks()[:, -1])

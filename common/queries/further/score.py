@@ -5,15 +5,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from causalrff.common.estimands.moments import ScoreMoments
-from causalrff.common.estimands.scores import ESTIMANDS
+from causalrff.common.estimands.scores import CLIP, ESTIMANDS
 from causalrff.common.privacy.cells import blurred
 from causalrff.common.privacy.fixed_point import WIDE
 from causalrff.common.queries.base import SummedQuery
 from causalrff.common.queries.further.cells import ClearedOutcomes, event_cells
 from causalrff.common.queries.further.models import HomeHazards, HomeRegressions
 from causalrff.common.queries.further.used import used_rows
+from causalrff.common.queries.lending import prepared
 from causalrff.common.queries.rows import Rows
 from causalrff.common.queries.scoring.averages import LEAST_EVENTS
+from causalrff.common.queries.scoring.borrowing import Imputation
 from causalrff.common.queries.scoring.patients import ScoredSite
 from causalrff.common.records import Array, Record, Shapes, nested_shapes, triangle, zeros
 from causalrff.common.study.cohort import Cohort
@@ -120,6 +122,13 @@ def outcome_sums(site: ScoredSite, regressions: HomeRegressions, asked: Question
     else:
         expected = regressions.risks(values) if plan.kind.is_risk else regressions.means(values)
 
+    def modelled(at: Array) -> Array:
+        return hazards.modelled(at).risk[..., -1] if hazards else expected[at]
+
+    imputed = None
+    if site.completeness and not complete[within].all():
+        imputed = Imputation(site.completeness, complete, lambda chunk: modelled(chunk.at))
+
     def work(index: int) -> tuple[Array, ...]:
         chunk = site.chunk(index)
         at, plain = chunk.at, chunk.plain
@@ -129,16 +138,19 @@ def outcome_sums(site: ScoredSite, regressions: HomeRegressions, asked: Question
         if asked.completeness is not None:
             completeness = asked.completeness[at, None]
         patients = replace(
-            plain, outcome=values[at], expected=expected[at], recorded=recorded[at] * completeness
+            plain, outcome=values[at], expected=modelled(at), recorded=recorded[at] * completeness
         )
         if hazards:
             room = plain.largest_weight * plain.propensity * patients.recorded
-            seen, modelled = hazards.at_horizon(at, room[plain.in_arm])
-            patients = replace(
-                patients, outcome=np.where(used[at], seen, np.nan), expected=modelled
-            )
-        scores = ESTIMANDS[asked.estimand].scores(patients).columns
-        units = site.unit_sums(at, np.where(within[at, None], scores, 0))
+            seen = hazards.at_horizon(at, room[plain.in_arm])
+            patients = replace(patients, outcome=np.where(used[at], seen, np.nan))
+        scores = ESTIMANDS[asked.estimand].scores(patients)
+        if imputed:
+            # Complete patients stand in for the others, in what their flagged covariates add.
+            added = patients.expected - imputed(prepared(rows, site.layout, index))
+            stands_for = complete[at, None] / np.maximum(completeness, CLIP) - 1
+            scores = replace(scores, value=scores.value + scores.weight * stands_for * added)
+        units = site.unit_sums(at, np.where(within[at, None], scores.columns, 0))
         counted = np.count_nonzero(site.unit_sums(at, patients.seen.astype(float)), axis=0)
         return units.sum(axis=0), triangle(units.T @ units), counted
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from causalrff.common.models.likelihoods import sigmoid
 from causalrff.common.privacy.cells import padded
-from causalrff.common.queries.lending import prepared
+from causalrff.common.queries.lending import Prepared, prepared
 from causalrff.common.queries.ranks import Layout
 from causalrff.common.queries.rows import Rows
 from causalrff.common.records import Array
@@ -26,6 +26,7 @@ class Completeness:
     complete: Array  # (rows,), in the cohort's order
     inputs: Array  # those that it depends on
     weights: Array  # (1 + inputs,)
+    sample: list[Prepared]  # the chunks that it learned from
 
     @classmethod
     def of(
@@ -61,7 +62,7 @@ class Completeness:
             fitted = sigmoid(design @ weights)
             curvature = (design.T * fitted * (1 - fitted)) @ design + np.diag(prior)
             weights += np.linalg.solve(curvature, design.T @ (target - fitted) - prior * weights)
-        return cls(complete, inputs, weights)
+        return cls(complete, inputs, weights, chunks)
 
     def probability(self, values: Array) -> Array:
         """(rows,), for rows with these `Inputs.values`."""

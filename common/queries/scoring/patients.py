@@ -12,6 +12,7 @@ from causalrff.common.queries.home import FinalFit
 from causalrff.common.queries.lending import prepared
 from causalrff.common.queries.ranks import Layout
 from causalrff.common.queries.rows import Rows
+from causalrff.common.queries.scoring.borrowing import Borrowing
 from causalrff.common.queries.scoring.completeness import Completeness
 from causalrff.common.records import Array
 
@@ -41,6 +42,7 @@ class ScoredSite:
     Attributes:
         units: How many independent units it has.
         is_clustered: Whether they are clusters.
+        completeness: Of the flagged covariates, if some rows borrow from the others.
     """
 
     def __init__(self, rows: Rows, final: FinalFit, flagged: Array) -> None:
@@ -61,7 +63,10 @@ class ScoredSite:
         self._largest = largest_weights(shares if roster.across_sites else counts / rows.count)
         if self._stated:
             self._largest = np.maximum(self._largest, largest_weights(np.array(self._stated)))
-        self._completeness = Completeness.of(rows, self.layout, flagged, self.has_outcome)
+        self.completeness = Completeness.of(rows, self.layout, flagged, self.has_outcome)
+        self._borrowing = self.completeness and Borrowing(
+            self._models[OUTCOME], flagged, self.completeness
+        )
         sizes = np.zeros(0) if cohort.cluster is None else np.bincount(cohort.cluster)
         # If only a few rows shared a cluster, products of the clusters' sums would single them out.
         self.is_clustered = bool(sizes[sizes > 1].sum() >= roster.min_cell)
@@ -137,17 +142,20 @@ class ScoredSite:
             self._largest,
         )
         departures, complete = self._means(held_out - drift), np.ones(len(outcome), bool)
-        lacking = np.isnan(found.covariates[:, self._flagged > 0]).any(axis=1)
-        if lacking.any() and (self._completeness or lacking.all()):
-            borrowed = self._models[OUTCOME].predictions(found.covariates[lacking], self._flagged)
-            held_out[lacking] = fitted[lacking] = borrowed
-        if self._completeness:
-            complete = self._completeness.complete[found.at]
+        lacking = np.asarray(np.isnan(found.covariates[:, self._flagged > 0]).any(axis=1))
+        if self._borrowing and lacking.any():
+            held_out[lacking] = fitted[lacking] = self._borrowing.predictions(found, lacking)
+        elif lacking.all():
+            held_out[:] = fitted[:] = self._models[OUTCOME].predictions(
+                found.covariates, self._flagged
+            )
+        if self.completeness:
+            complete = self.completeness.complete[found.at]
             adjusted = replace(
                 plain,
                 outcome=np.where(complete, plain.outcome, np.nan),
                 expected=self._means(held_out),
-                recorded=recorded * self._completeness.probability(found.values)[:, None],
+                recorded=recorded * self.completeness.probability(found.values)[:, None],
             )
         errors = self._errors(index, held_out[plain.in_arm], plain)
         return ScoredChunk(

@@ -60,6 +60,23 @@ def test_rows_that_lack_a_confounder_borrow_their_effect(tmp_path):
     assert f"{found.with_indicators.estimate:.3f}" in (tmp_path / "report.html").read_text()
 
 
+@pytest.mark.parametrize("estimand", ["ate", "att"])
+def test_patients_who_lack_a_confounder_need_not_be_typical(estimand):
+    """Age changes the effect. The heavy are older, and more often have no age on record."""
+    cohorts, random, effects = sites(3, 1000, slope=1.5, strength=1), np.random.default_rng(1), []
+    for name, each in cohorts.items():
+        z = (each.covariates[:, AGE] - 60) / 10
+        heavy = 0.6 * z + 0.8 * random.standard_normal(1000)
+        each.covariates[:, WEIGHT] = 75 + 12 * heavy
+        each.covariates[random.random(1000) < expit(heavy - 0.5), AGE] = np.nan
+        effects.extend(1 + 1.5 * z[(each.treatment == 1) | (estimand == "ate")])
+        cohorts[name] = replace(each, further=(replace(each, covariates=each.covariates[:, :0]),))
+    again = {"name": "again", "column": "again", "type": "continuous"}
+    results = run(plan(estimand=estimand, secondary=[again]), cohorts).results
+    for found in (results.effects["doubly_robust"], results.secondary[0].effect):
+        assert abs(found.estimate - np.mean(effects)) < 3 * found.std_error < 0.3
+
+
 def test_a_site_without_a_confounder_is_left_out_with_a_word():
     cohorts = sites(3, 800, strength=1.2)
     cohorts["b"].covariates[:, AGE] = np.nan
