@@ -31,10 +31,21 @@ class Imputation:
         prior = np.full(design.shape[1], _RIDGE)
         prior[len(self._inputs) :] = 1e-6  # the arms' levels are not shrunk
         self._slopes = np.linalg.solve(design.T @ design + np.diag(prior), design.T) @ values
+        residuals, in_arm = values - design @ self._slopes, design[:, len(self._inputs) :].T > 0
+        self._residuals = [residuals[..., each, :] for each in in_arm]
 
     def __call__(self, chunk: Prepared) -> Array:
         """(..., rows, arms), for every row of a `chunk`."""
         return np.asarray(self._design(chunk) @ self._slopes)
+
+    def drawn(self, chunk: Prepared, random: np.random.Generator) -> Array:
+        """The same, each with the residual of a `random` complete patient of its arm."""
+        found = self(chunk)
+        for arm, residuals in enumerate(self._residuals):
+            at = np.flatnonzero(chunk.arm == arm)
+            if donors := residuals.shape[-2]:
+                found[..., at, :] += residuals[..., random.integers(donors, size=len(at)), :]
+        return found
 
     def _design(self, chunk: Prepared) -> Array:
         return np.hstack([chunk.values[:, self._inputs], np.equal.outer(chunk.arm, self._arms)])
@@ -51,10 +62,16 @@ class Borrowing:
         self._model, self._flagged = model, flagged
         self._due = Imputation(completeness, completeness.complete, self._added)
 
-    def predictions(self, chunk: Prepared, lacking: Array) -> Array:
-        """(rows, arms), before any link, for the rows of a `chunk` that are `lacking` a value."""
+    def predictions(
+        self, chunk: Prepared, lacking: Array, random: np.random.Generator | None
+    ) -> Array:
+        """(rows, arms), before any link, for the rows of a `chunk` that are `lacking` a value.
+
+        The risk at a mean value is not the mean risk, so a risk needs a `random` value.
+        """
         gaps = np.isnan(chunk.covariates[:, self._flagged > 0])
-        due = np.einsum("rc,cra->ra", gaps, self._due(chunk))[lacking]
+        added = self._due.drawn(chunk, random) if random else self._due(chunk)
+        due = np.einsum("rc,cra->ra", gaps, added)[lacking]
         return np.asarray(self._model.predictions(chunk.covariates[lacking], self._flagged) + due)
 
     def _added(self, chunk: Prepared) -> Array:

@@ -144,7 +144,9 @@ class ScoredSite:
         departures, complete = self._means(held_out - drift), np.ones(len(outcome), bool)
         lacking = np.asarray(np.isnan(found.covariates[:, self._flagged > 0]).any(axis=1))
         if self._borrowing and lacking.any():
-            held_out[lacking] = fitted[lacking] = self._borrowing.predictions(found, lacking)
+            random = rows.random("donors", index) if rows.study.outcome.kind.is_risk else None
+            borrowed = self._borrowing.predictions(found, lacking, random)
+            held_out[lacking] = fitted[lacking] = borrowed
         elif lacking.all():
             held_out[:] = fitted[:] = self._models[OUTCOME].predictions(
                 found.covariates, self._flagged

@@ -6,7 +6,17 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from tests.server.pipeline.studies import AGE, WEIGHT, holds, plan, run, saved, sites, warnings
+from tests.server.pipeline.studies import (
+    AGE,
+    SMOKER,
+    WEIGHT,
+    holds,
+    plan,
+    run,
+    saved,
+    sites,
+    warnings,
+)
 
 
 def test_outcomes_lost_by_a_covariate_leave_the_effect_in_everybody(tmp_path):
@@ -75,6 +85,18 @@ def test_patients_who_lack_a_confounder_need_not_be_typical(estimand):
     results = run(plan(estimand=estimand, secondary=[again]), cohorts).results
     for found in (results.effects["doubly_robust"], results.secondary[0].effect):
         assert abs(found.estimate - np.mean(effects)) < 3 * found.std_error < 0.3
+
+
+def test_a_borrowed_risk_is_the_mean_risk_and_not_that_at_the_mean():
+    """Smokers' risks are high and the others' low, so treatment would do most for one between."""
+    cohorts, random = sites(2, 1000, binary=True), np.random.default_rng(0)
+    for each in cohorts.values():
+        sign = random.choice([-1, 1], 1000)
+        each.treatment[:] = random.random(1000) < expit(0.7 * sign)
+        each.outcome[:] = random.random(1000) < expit(2.5 * sign + 2 * each.treatment - 1)
+        each.covariates[:, SMOKER] = np.where(random.random(1000) < 0.5, np.nan, sign > 0)
+    found = run(plan(binary=True), cohorts).effects["doubly_robust"]
+    assert abs(found.estimate - (expit(3.5) - expit(1.5))) < 2.5 * found.std_error < 0.07
 
 
 def test_a_site_without_a_confounder_is_left_out_with_a_word():
