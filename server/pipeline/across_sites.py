@@ -1,15 +1,20 @@
 """Stop a study whose arms cannot be compared across sites, or whose plan did not ask for that."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from causalrff.common.errors import InputError
 from causalrff.common.kernels.inputs import MISSING, VALUE
 from causalrff.common.models.nuisance import OUTCOME
 from causalrff.common.names import listed, quoted
-from causalrff.common.privacy.cells import ROWS_PER_WEIGHT
+from causalrff.common.privacy.cells import ALL_BUT_FEW, ROWS_PER_WEIGHT
 from causalrff.common.queries.cells import Clearance
 from causalrff.common.queries.census import Roster
 from causalrff.common.queries.lending import budgets, learning_rows
+from causalrff.common.queries.ranks import Layout
+from causalrff.common.queries.scoring.omission import incomplete_covariates
+from causalrff.common.queries.scoring.profile import Profile
 from causalrff.common.study.plan import Study
 
 # Of an arm. An input that so few have there moves that arm's mean by a twentieth of its own effect.
@@ -50,6 +55,29 @@ def check_design(study: Study, roster: Roster) -> None:
             f"hardly anybody has a value of {quoted(study.outcome.column)} at "
             f"{listed(sites[roster.lacks_outcomes], 5)}. Check the export, or leave the site out."
         )
+
+
+def check_recorded(study: Study, layout: Layout, profiles: Sequence[Profile]) -> None:
+    """Raise `InputError` if the `study` compares sites, and one lacks a covariate that others have.
+
+    Its patients, all of one arm, would have no complete ones to borrow from.
+
+    Args:
+        study: The plan.
+        layout: The study's.
+        profiles: One for each site.
+    """
+    if not layout.roster.across_sites:
+        return
+    missing = np.array([each.missing for each in profiles])
+    lacks = (missing == layout.roster.rows[:, None]) | (missing == ALL_BUT_FEW)
+    for at in incomplete_covariates(layout):
+        if lacks[:, at].any():
+            raise InputError(
+                f"hardly anybody has a value of {quoted(list(study.covariates)[at])} at "
+                f"{listed(np.array(study.sites, object)[lacks[:, at]], 5)}, so sites cannot be "
+                "compared on it. Check the export, leave the site out, or remove the covariate."
+            )
 
 
 def check_adjustable(study: Study, vote: Clearance) -> None:

@@ -25,6 +25,7 @@ from causalrff.common.queries.scoring.score import (
 from causalrff.common.queries.survival.curves import CURVES, FOLLOW_UP, CurveSums, SiteFollowUp
 from causalrff.common.queries.survival.levels import Baselines
 from causalrff.common.records import Array, Record
+from causalrff.server.pipeline.across_sites import check_recorded
 from causalrff.server.pipeline.allocation import check_covariates
 from causalrff.server.pipeline.fit import Fit
 from causalrff.server.pipeline.levels import Levels
@@ -67,6 +68,7 @@ def score(
     profiles = session.profiles or tuple(
         session.each(PROFILE, dict.fromkeys(session.everybody, basis))
     )
+    check_recorded(study, basis.layout, profiles)
     baselines = levels.baselines if levels else None
     omission, bias, confounding = _omission(session, basis, fitted, proxies, baselines)
     flagged = confounding

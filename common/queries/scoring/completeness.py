@@ -4,8 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from causalrff.common.estimands.scores import CLIP
+from causalrff.common.kernels.inputs import MISSING
 from causalrff.common.models.likelihoods import sigmoid
 from causalrff.common.privacy.cells import padded
+from causalrff.common.queries.cells import Clearance
 from causalrff.common.queries.lending import Prepared, prepared
 from causalrff.common.queries.ranks import Layout
 from causalrff.common.queries.rows import Rows
@@ -67,6 +70,35 @@ class Completeness:
     def probability(self, values: Array) -> Array:
         """(rows,), for rows with these `Inputs.values`."""
         return sigmoid(_design(values, self.inputs) @ self.weights)
+
+
+def complete_shares(vote: Clearance, flagged: Array) -> Array:
+    """(arms,): about how much of each has all the `flagged` covariates, by the study's `vote`."""
+    inputs, arms = vote.layout.inputs, vote.layout.roster.arms.shape[1]
+    if vote.claim.total is None:
+        return np.ones(arms)
+    sizes = vote.claim.total.sizes[:arms]
+    gaps = 1 + np.flatnonzero((inputs.code == MISSING) & (flagged[inputs.covariate] > 0))
+    return np.asarray(np.prod(1 - sizes[:, gaps] / np.maximum(sizes[:, :1], 1), axis=1))
+
+
+def among_everybody(propensity: Array, complete: Array, shares: Array, arm: int) -> Array:
+    """(rows, arms): each arm's probability, at a site that has only this `arm`.
+
+    Such a site's `Completeness` is that of its arm alone, so it needs the probability among all
+    patients, and not among the complete ones.
+
+    Args:
+        propensity: (rows, arms), among complete patients.
+        complete: (rows, 1): each one's chance of being complete.
+        shares: The `complete_shares`.
+        arm: The site's.
+    """
+    shares = np.clip(shares, CLIP, 1 - 1e-9)
+    # The other arm's gaps are taken to follow the covariates as these do, as far as it has as many.
+    alike = complete ** np.minimum(np.log(shares) / np.log(shares[arm]), 1)
+    odds = propensity / np.maximum(alike * np.minimum(shares / shares[arm], 1), CLIP)
+    return np.asarray(odds / odds.sum(axis=1, keepdims=True))
 
 
 def _design(values: Array, inputs: Array) -> Array:

@@ -13,7 +13,11 @@ from causalrff.common.queries.lending import prepared
 from causalrff.common.queries.ranks import Layout
 from causalrff.common.queries.rows import Rows
 from causalrff.common.queries.scoring.borrowing import Borrowing
-from causalrff.common.queries.scoring.completeness import Completeness
+from causalrff.common.queries.scoring.completeness import (
+    Completeness,
+    among_everybody,
+    complete_shares,
+)
 from causalrff.common.records import Array
 
 _KEPT_CHUNKS = 64  # between the several passes over the rows: tens of megabytes
@@ -51,6 +55,7 @@ class ScoredSite:
         self._held_out = rows.latest(
             "held out", final.digest, lambda: list(rows.map(self._predictions))
         )
+        self._vote = final.group.kernels.basis.shared.clearance
         self._kept: dict[int, ScoredChunk] = {}
         cohort, roster = rows.cohort, self.layout.roster
         arm, known = cohort.treatment.astype(int), ~np.isnan(cohort.outcome)
@@ -151,13 +156,20 @@ class ScoredSite:
             held_out[:] = fitted[:] = self._models[OUTCOME].predictions(
                 found.covariates, self._flagged
             )
+        chance = np.ones((len(outcome), 1))
         if self.completeness:
             complete = self.completeness.complete[found.at]
+            chance = self.completeness.probability(found.values)[:, None]
             adjusted = replace(
                 plain,
                 outcome=np.where(complete, plain.outcome, np.nan),
                 expected=self._means(held_out),
-                recorded=recorded * self.completeness.probability(found.values)[:, None],
+                recorded=recorded * chance,
+            )
+        if self.layout.roster.across_sites and self._flagged.any():
+            shares, arm = complete_shares(self._vote, self._flagged), int(rows.arms.argmax())
+            adjusted = replace(
+                adjusted, propensity=among_everybody(propensity, chance, shares, arm)
             )
         errors = self._errors(index, held_out[plain.in_arm], plain)
         return ScoredChunk(

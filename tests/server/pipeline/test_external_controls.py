@@ -102,6 +102,28 @@ def test_a_common_level_that_the_cell_rules_keep_out_is_named():
         with_level(found, [0.2, 0.4, 0.01]).fit()
 
 
+def test_a_site_that_lacks_a_covariate_is_named():
+    found, _ = world(treated=(200, 200))
+    found.sites[1].covariates[:, 0] = np.nan
+    with pytest.raises(InputError, match='value of "x00" at "site001"'):
+        found.fit(estimand="att")
+
+
+def test_a_registrys_gaps_cost_no_more_than_leaving_those_patients_out():
+    """The trial has none. So the propensity already makes up for them, and must not do so twice."""
+    found, truth = world()
+    registry = found.sites[1]
+    kept = {key: getattr(registry, key)[400:] for key in ("covariates", "treatment", "outcome")}
+    fewer = replace(found, sites=[found.sites[0], replace(registry, **kept)])
+    plain = fewer.fit(estimand="att").results.effects["doubly_robust"]
+    registry.covariates[:400, 0] = np.nan
+    results = found.fit(estimand="att").results
+    effect = results.effects["doubly_robust"]
+    assert results.missing_confounders.covariates[0].borrowed
+    assert effect.ci_low < truth["att"] < effect.ci_high
+    assert effect.std_error == pytest.approx(plain.std_error, rel=0.25)
+
+
 @pytest.mark.parametrize(
     "keys", [{"blinded": True}, {"model": {"transfer": "none"}}, {"confounding": "latent"}]
 )
