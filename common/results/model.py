@@ -14,6 +14,7 @@ from pydantic import BaseModel, Field
 from scipy.special import ndtri
 
 from causalrff.common.data import Source, read_code_table, read_covariates
+from causalrff.common.data.labels import Labels
 from causalrff.common.errors import InputError, MalformedError
 from causalrff.common.models.fitted import PosteriorModel, SiteWeights
 from causalrff.common.models.format1.resampled import ResampledModel
@@ -21,7 +22,7 @@ from causalrff.common.models.format1.scaling import Scaling
 from causalrff.common.models.latent.stored import LatentModel
 from causalrff.common.models.prediction import Prediction
 from causalrff.common.models.survival import SurvivalModel
-from causalrff.common.names import did_you_mean, fold, listed, quoted
+from causalrff.common.names import did_you_mean, listed, quoted
 from causalrff.common.records import Array, Arrays, Record, expect
 from causalrff.common.study.plan import Study
 from causalrff.common.study.with_codes import coded_study
@@ -270,12 +271,13 @@ class Model:
         reference, *others = self.study.treatment.labels
         if label is None and not others[1:]:
             return 1
-        if label is None or fold(str(label)) not in map(fold, others):
+        found = None if label is None else Labels([reference, *others]).find(str(label))
+        if found not in others:
             raise InputError(
                 f"name the arm to compare with {quoted(reference)}, as arm=. "
                 f"The model has {listed(others)}."
             )
-        return 1 + list(map(fold, others)).index(fold(str(label)))
+        return 1 + others.index(found)
 
     def _why_no_new_site(self) -> str:
         if self.study.privacy:

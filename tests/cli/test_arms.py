@@ -2,6 +2,7 @@
 
 import json
 import re
+import tomllib
 
 import numpy as np
 import polars as pl
@@ -105,6 +106,15 @@ def test_a_protocol_from_feasibility_to_predictions(folder, cli):
     assert result.model.effect("a.csv", arm="<high>") == pytest.approx(effect.to_numpy())
     with pytest.raises(causalrff.InputError, match='name the arm to compare with "none"'):
         result.model.effect("a.csv")
+
+
+def test_an_arm_that_is_a_number_is_named_as_in_the_plan():
+    rows, plan = patients(1, [0.0, 2.5, 5.0], 150), tomllib.loads(PLAN)
+    plan = {key: plan[key] for key in ("name", "confounding", "outcome", "covariates", "model")}
+    plan["treatment"] = {"column": "dose", "arms": [0.0, 2.5, 5.0]}
+    model = causalrff.simulate(plan, {"a": rows}).model
+    outcomes = model.outcomes(rows, "a")
+    assert model.effect(rows, "a", arm=5.0) == pytest.approx(outcomes["5"] - outcomes["0"])
 
 
 def test_a_steward_sees_every_arm(folder, cli):
