@@ -154,10 +154,11 @@ def _overlap(results: Described, shares: dict[str, float]) -> Iterator[Caution]:
             "them are in the other arm, so their effect rests on the model more than on the "
             "data, and the interval may be too narrow. Consider narrower eligibility.",
         )
-    for name, arm, rows in (
-        ("control", overlap.control, results.total.control),
-        ("treated", overlap.treated, results.total.treated),
-    ):
+    weighted = [results.sites[site] for site in overlap.sites]
+    if len(weighted) == len(results.sites):
+        weighted = [results.total]
+    for name, arm in (("control", overlap.control), ("treated", overlap.treated)):
+        rows = sum(getattr(each, name) or 0 for each in weighted)
         if rows and arm.effective_rows is not None and arm.effective_rows < LEAST_EFFECTIVE * rows:
             who = f"{name} patients"
             if results.study.has_several_arms:

@@ -109,6 +109,12 @@ def test_strong_confounding_is_poor_overlap_and_leaves_imbalance():
     assert "no_overlap" not in warnings(result)
 
 
+def test_patients_who_are_in_no_comparison_do_not_count_as_lost_to_the_weights():
+    cohorts = {"both": site(0, strength=0.2), "controls": site(1, 500, shift=-50)}
+    found = warnings(run(plan(), cohorts))
+    assert "one_arm_site" in found and "low_effective_size" not in found
+
+
 def test_unlike_sites_are_told_apart_and_can_be_left_out():
     result = run(plan(), sites(2) | {"odd": site(7, effect=-1)})
     assert "sites_differ" in warnings(result) and "differs between sites" in repr(result)
