@@ -16,6 +16,7 @@ COUPLING = VARIANCES
 for those at the highest risk, without every weight being learned twice."""
 RELEVANCES = COUPLING + 1
 """Where the log relevance of each input starts."""
+_LARGEST_BLOCK = 64
 
 
 def inverse_and_log_det(matrix: Array) -> tuple[Array, float]:
@@ -27,10 +28,20 @@ def inverse_and_log_det(matrix: Array) -> tuple[Array, float]:
     if failed:
         raise np.linalg.LinAlgError("the matrix is not positive definite")
     log_det = 2 * float(np.log(np.diag(factor)).sum())
-    lower, _ = lapack.dpotri(factor, lower=1, overwrite_c=1)
-    inverse = np.add(lower, lower.T, order="C")
-    inverse.flat[:: len(inverse) + 1] /= 2
-    return inverse, log_det
+    _invert_lower(factor)
+    return factor.T @ factor, log_det
+
+
+def _invert_lower(matrix: Array) -> None:
+    """In place, and by halves: products of blocks take half the time of OpenBLAS's own inverse."""
+    if len(matrix) <= _LARGEST_BLOCK:
+        matrix[:] = lapack.dtrtri(matrix, lower=1)[0]
+        return
+    half = len(matrix) // 2
+    first, second, below = matrix[:half, :half], matrix[half:, half:], matrix[half:, :half]
+    _invert_lower(first)
+    _invert_lower(second)
+    below[:] = second @ (below @ -first)
 
 
 def minus_log_evidence(

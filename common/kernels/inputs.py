@@ -123,6 +123,17 @@ class Inputs(Record):
         found[np.isnan(found)] = 0
         return found
 
+    def bins(self, covariates: Array, values: Array) -> Array:
+        """(rows, inputs): where among the knots some `covariates` with these `values` lie.
+
+        Bin 0 is for a missing value, and bin k + 1 for those from knot k − 1 up to knot k.
+        """
+        found = (1 + values[:, : self.size]).astype(np.int16, order="F")
+        for at in self.continuous:
+            column = covariates[:, self.covariate[at]]
+            found[:, at] = (1 + self.knots_of(at).searchsorted(column, "right")) * ~np.isnan(column)
+        return np.asarray(found)
+
     def are_outside(self, covariates: Array) -> Array:
         """(rows,): which of `covariates` have a continuous value beyond what the study saw."""
         outside = np.zeros(len(covariates), bool)

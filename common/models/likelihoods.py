@@ -37,6 +37,19 @@ def bernoulli_loss(logits: Array, events: Array) -> tuple[Array, Array]:
     return loss, slope
 
 
+def _followed(path: Array, largest_rise: float) -> Array:
+    """Where each row ends if it starts at zero and follows a (rows, steps) `path` within limits."""
+    found = np.zeros(len(path))
+    for aim in path.T:
+        found += (aim - found).clip(-_LARGEST_STEP, largest_rise)
+    return found
+
+
+def _squared_error(step: Array) -> Array:
+    """A Newton `step` of Δ in a logit leaves an error of at most Δ²/2."""
+    return np.asarray((np.minimum(step**2, _LARGEST_STEP**2) / 2) ** 2)
+
+
 @dataclass(frozen=True)
 class Linearised:
     """Each row's loss as ½·weight·(prediction − response)², which a Newton step minimises."""
@@ -105,27 +118,21 @@ class BernoulliLikelihood:
         return Linearised(variances / self.sd**2, responses, self.sd * (logits - self._level))
 
     def unsettled(self, path: Array) -> Array:
-        """For each row, about how far the Newton step after a `path`'s last would move its loss.
-
-        A step of Δ in a logit leaves an error of at most Δ²/2.
-        """
+        """For each row, about how far the Newton step after a `path`'s last would move its loss."""
         if not path.shape[1]:
             return np.ones(len(path))
         step = self._level + path[:, -1] / self.sd
         step = np.clip(step, -_LARGEST_LOGIT, _LARGEST_LOGIT) - self._follow(path[:, :-1])
         risks = sigmoid(self._follow(path))
-        return np.asarray(risks * (1 - risks) * np.minimum(step**4, _LARGEST_STEP**4) / 4)
+        return np.asarray(risks * (1 - risks) * _squared_error(step))
 
     @property
     def _level(self) -> float:
         return math.log(self.centre / (1 - self.centre))
 
     def _follow(self, path: Array) -> Array:
-        logits = np.full(len(path), self._level)
-        for predictions in path.T:
-            step = self._level + predictions / self.sd - logits
-            logits += np.clip(step, -_LARGEST_STEP, _LARGEST_STEP)
-        return np.asarray(np.clip(logits, -_LARGEST_LOGIT, _LARGEST_LOGIT))
+        logits = self._level + _followed(path / self.sd, _LARGEST_STEP)
+        return np.asarray(logits.clip(-_LARGEST_LOGIT, _LARGEST_LOGIT))
 
 
 @dataclass(frozen=True)
@@ -156,10 +163,7 @@ class PoissonLikelihood:
 
     def reached(self, path: Array) -> Array:
         """The relative hazards at the end of a (rows, steps) `path` of predictions."""
-        found = np.zeros(len(path))
-        for predictions in path.T:
-            found += np.clip(predictions / self.sd - found, -_LARGEST_STEP, _LARGEST_RISE)
-        return self.relative(self.sd * found)
+        return self.relative(self.sd * _followed(path / self.sd, _LARGEST_RISE))
 
     def linearise(self, path: Array, targets: Array) -> Linearised:
         """The loss of the `targets`, about the end of a (rows, steps) `path` of predictions."""
@@ -174,7 +178,7 @@ class PoissonLikelihood:
             return np.ones(len(path))
         step = np.log(self.relative(path[:, -1]) / self.reached(path[:, :-1]))
         expected = np.minimum(self.centre * self.reached(path), 1)
-        return np.asarray(expected * np.minimum(step**4, _LARGEST_STEP**4) / 4)
+        return np.asarray(expected * _squared_error(step))
 
 
 Likelihood = GaussianLikelihood | BernoulliLikelihood | PoissonLikelihood

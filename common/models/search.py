@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import combinations_with_replacement
 
 import numpy as np
 
@@ -19,6 +20,7 @@ class Residuals:
 
     covariates: Array
     values: Array  # their `Inputs.values`
+    bins: Array  # and their `Inputs.bins`
     arm: Array
     curvature: Array  # of the loss, for unit noise
     residuals: Array  # the responses less the model's predictions
@@ -39,19 +41,10 @@ class TermSearch:
         self._inputs, self._usable, self._covariates = inputs, np.flatnonzero(usable), covariates
         self._contrasts, self._values = contrasts, np.asfortranarray(sample.values)
         self._weights, self._residuals = sample.curvature, sample.residuals
-        self._slopes = np.ascontiguousarray(self._values[:, self._usable])
+        self._slopes = self._values.T[self._usable]  # (inputs, rows), as are the bins
         self._continuous = inputs.code[self._usable] == VALUE
         self._stride = 2 + max(len(inputs.knots_of(at)) for at in self._usable.tolist())
-        # Bin 0 is for a missing value, and bin k + 1 for those from knot k − 1 up to knot k.
-        self._bins = np.empty(self._slopes.shape, np.intp)
-        for place, at in enumerate(self._usable.tolist()):
-            column = (
-                covariates[:, inputs.covariate[at]]
-                if self._continuous[place]
-                else self._values[:, at]
-            )
-            found = 1 + np.searchsorted(inputs.knots_of(at), column, "right")
-            self._bins[:, place] = place * self._stride + np.where(np.isnan(column), 0, found)
+        self._squares, self._bins = self._slopes**2, sample.bins.T[self._usable]
 
     def column(self, term: Term) -> Array:
         """(rows,): the values of a `term`, with its part's contrast."""
@@ -70,8 +63,7 @@ class TermSearch:
         for parent in parents:
             if len(parent.factors) < MOST_FACTORS:
                 yield from self._children(parent, 1 if parent.factors else _ROOT_STEPS)
-        for root in roots:
-            yield from self._pairs(root)
+        yield from self._pairs(roots)
 
     def _children(self, parent: Term, steps: int) -> Iterator[tuple[float, Term]]:
         """The parent times its best steps, and times its best slope."""
@@ -81,8 +73,8 @@ class TermSearch:
             knot = int(scores[place].argmax())
             factor = Factor(int(self._usable[place]), int(shapes[place, knot]), knot)
             yield scores[place, knot], parent.with_factor(factor)
-        pull = (column * self._weights * self._residuals) @ self._slopes
-        slopes = pull**2 / (column**2 * self._weights @ self._slopes**2 + 1e-9) * self._continuous
+        pull = self._slopes @ (column * self._weights * self._residuals)
+        slopes = pull**2 / (self._squares @ (column**2 * self._weights) + 1e-9) * self._continuous
         yield (
             slopes.max(),
             parent.with_factor(Factor(int(self._usable[slopes.argmax()]), Shape.SLOPE)),
@@ -97,32 +89,32 @@ class TermSearch:
                 moved = term.without(at).with_factor(factor._replace(knot=int(scores.argmax())))
                 yield scores.max() - scores[factor.knot], moved
 
-    def _pairs(self, root: Term) -> Iterator[tuple[float, Term]]:
-        """Products of two inputs, neither of which need matter alone."""
-        column, bins = self.column(root), self._bins % self._stride
-        middles = np.maximum(np.sort(bins, axis=0)[len(bins) // 2] - 1 - self._continuous, 0)
-        middles = np.where(self._continuous, middles, 0)
-        above = bins > middles + 1
-        forms = {
-            Shape.ABOVE: above - above.mean(axis=0),
-            Shape.SLOPE: self._slopes * self._continuous,
-        }
-        pull, curvature = column * self._weights * self._residuals, column**2 * self._weights
-        for first, second in ((Shape.ABOVE,) * 2, (Shape.ABOVE, Shape.SLOPE), (Shape.SLOPE,) * 2):
-            left, right = forms[first], forms[second]
-            scores = ((left.T * pull) @ right) ** 2 / ((left.T**2 * curvature) @ right**2 + 1e-9)
-            if first == second:
-                scores = np.tril(scores, -int(first == Shape.ABOVE))
-            for best in np.argsort(-scores, axis=None, kind="stable")[:_PAIRS]:
-                factors = [
-                    Factor(
-                        int(self._usable[place]),
-                        shape,
-                        int(middles[place]) * (shape == Shape.ABOVE),
-                    )
-                    for place, shape in zip(divmod(best, len(scores)), (first, second), strict=True)
-                ]
-                yield scores.flat[best], self._polished(root.part, factors)
+    def _pairs(self, roots: list[Term]) -> Iterator[tuple[float, Term]]:
+        """Products of two inputs, neither of which need matter alone, for each of the `roots`."""
+        medians = np.sort(self._bins, kind="stable")[:, self._bins.shape[1] // 2]
+        middles = np.maximum(medians - 2, 0) * self._continuous
+        above = (self._bins > middles[:, None] + 1).astype(np.float32)
+        above -= above.mean(axis=1, keepdims=True)
+        slopes = self._slopes.astype(np.float32) * self._continuous[:, None]
+        forms = {Shape.ABOVE: (above, above**2), Shape.SLOPE: (slopes, slopes**2)}
+
+        def factor(place: int, shape: Shape) -> Factor:
+            knot = int(middles[place]) if shape == Shape.ABOVE else 0
+            return Factor(int(self._usable[place]), shape, knot)
+
+        for root in roots:
+            column = self.column(root)
+            pull = (column * self._weights * self._residuals).astype(np.float32)
+            curvature = (column**2 * self._weights).astype(np.float32)
+            for shapes in combinations_with_replacement(forms, 2):
+                (left, left_squares), (right, right_squares) = map(forms.__getitem__, shapes)
+                sizes = (left_squares * curvature) @ right_squares.T
+                scores = ((left * pull) @ right.T).astype(float) ** 2 / (sizes + 1e-9)
+                if left is right:
+                    scores = np.tril(scores, -int(left is above))
+                for best in np.argsort(-scores, axis=None, kind="stable")[:_PAIRS].tolist():
+                    factors = list(map(factor, divmod(best, len(scores)), shapes))
+                    yield scores.flat[best], self._polished(root.part, factors)
 
     def _polished(self, part: int, factors: list[Factor]) -> Term:
         """A pair with each step in turn given its best side and knot."""
@@ -150,28 +142,26 @@ class TermSearch:
 
         With `straighten`, only the part of a step that the input's own slope lacks is counted.
         """
-        rows = np.flatnonzero(parent * self._weights)
-        chosen = slice(None) if places is None else places
-        bins, curvature = self._bins[rows][:, chosen], (parent**2 * self._weights)[rows]
+        rows = np.flatnonzero(parent * self._weights != 0)
+        bins = (self._bins if places is None else self._bins[places]).take(rows, axis=1)
+        bins = bins + self._stride * np.arange(len(bins))[:, None]
+        curvature = (parent**2 * self._weights)[rows]
 
         def above(values: Array) -> tuple[Array, Array]:
             spread = np.broadcast_to(values, bins.shape).ravel()
-            sums = np.bincount(bins.ravel(), spread, len(self._usable) * self._stride)
-            running = np.cumsum(sums.reshape(-1, self._stride)[chosen, :0:-1], axis=1)[:, ::-1]
+            sums = np.bincount(bins.ravel(), spread, len(bins) * self._stride)
+            running = np.cumsum(sums.reshape(-1, self._stride)[:, :0:-1], axis=1)[:, ::-1]
             return running[:, 1:], running[:, :1]
 
-        pull, all_pull = above((parent * self._weights * residuals)[rows, None])
-        size, whole = above(curvature[:, None])
+        pull, all_pull = above((parent * self._weights * residuals)[rows])
+        size, whole = above(curvature)
         share = size / (whole + 1e-9)
         variance = size * (1 - share)
         if straighten:
-            slopes = self._slopes[rows] - curvature @ self._slopes[rows] / (curvature.sum() + 1e-9)
-            along = (
-                above(curvature[:, None] * slopes)[0] ** 2 / (curvature @ slopes**2 + 1e-9)[:, None]
-            )
-            variance = np.where(
-                self._continuous[:, None], np.maximum(variance - along, variance / 4), variance
-            )
+            slopes = self._slopes.take(rows, axis=1)
+            slopes -= (slopes @ curvature / (curvature.sum() + 1e-9))[:, None]
+            along = above(curvature * slopes)[0] ** 2 / (slopes**2 @ curvature + 1e-9)[:, None]
+            variance -= np.minimum(along, 0.75 * variance) * self._continuous[:, None]
         scores = np.where(
             variance > 1e-6 * whole, (pull - share * all_pull) ** 2 / (variance + 1e-9), 0
         )

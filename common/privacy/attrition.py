@@ -7,8 +7,7 @@ counts, a sum of cells can be worked out just when it is a directed cut.
 """
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
+import scipy  # which loads its slow sparse only when that is used
 
 from causalrff.common.privacy.cells import is_small
 from causalrff.common.records import Array
@@ -38,8 +37,8 @@ def allowed_detail(table: Array, min_cell: int) -> Array:
         small = is_small(np.bincount(joint, counts)[joint], min_cell)
         # A cut through a large cell is no small count, so such an edge runs both ways.
         ends = np.append(tails, heads[~small]), np.append(heads, tails[~small])
-        graph = coo_array((np.ones(len(ends[0])), ends), (nodes, nodes))
-        part = connected_components(graph, connection="strong")[1]
+        graph = scipy.sparse.coo_array((np.ones(len(ends[0])), ends), (nodes, nodes))
+        part = scipy.sparse.csgraph.connected_components(graph, connection="strong")[1]
         cut, given = part[tails] != part[heads], detail[step] != NOTHING
         # If the cell's own step is already withheld, another must go to hide it.
         culprits = step[cut & given]

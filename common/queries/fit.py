@@ -211,8 +211,7 @@ class Lender:
         for each in followed:
             if index not in each.predictions:
                 each.predictions[index] = self.model.predictions(each.design, each.weights, index)
-        found = [each.predictions[index] for each in followed]
-        return np.column_stack([self.model.no_path(index), *found])
+        return self.model.path(index, [each.predictions[index] for each in followed])
 
     def lent(self, terms: Array, wanted: Wanted) -> Quadratic:
         """The `wanted` loss in the group's features and these `terms`, about the last step."""

@@ -207,4 +207,4 @@ class HomeFit:
 
 def _path(model: SiteModel, repeats: int, steps: list[tuple[Design, Array]], index: int) -> Array:
     found = [model.predictions(design, weights, index) for design, weights in steps]
-    return np.column_stack([model.no_path(index), *found[:1] * repeats, *found[1:]])
+    return model.path(index, found[:1] * repeats + found[1:])

@@ -48,6 +48,7 @@ class Prepared:
         self.covariates = inputs.without_strays(chunk.covariates)
         self.arm, self.at, self._inputs = chunk.treatment, chunk.at, inputs
         self._values: Array | None = None
+        self._bins: Array | None = None
 
     @property
     def values(self) -> Array:
@@ -55,6 +56,13 @@ class Prepared:
         if self._values is None:  # not a cached_property, whose one lock would stall other threads
             self._values = self._inputs.values(self.covariates)
         return self._values
+
+    @property
+    def bins(self) -> Array:
+        """The covariates' `Inputs.bins`, which every search for terms needs again."""
+        if self._bins is None:
+            self._bins = self._inputs.bins(self.covariates, self.values)
+        return self._bins
 
     @property
     def nbytes(self) -> int:

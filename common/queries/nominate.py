@@ -36,12 +36,7 @@ def best_terms(
     if not usable.any():
         return []
     sample = model.sample(design, weights, path)
-    covariates, values, arm, curvature = (
-        sample.covariates,
-        sample.values,
-        sample.arm,
-        sample.curvature,
-    )
+    covariates, values, arm = sample.covariates, sample.values, sample.arm
     search = TermSearch(design.inputs, usable, sample, design.contrasts(arm)[:, :-1])
     present = dict(zip(design.terms.each, weights[design.features.size :], strict=False))
     ranked = dict.fromkeys(
@@ -50,9 +45,8 @@ def best_terms(
 
     def is_safe(term: Term) -> bool:
         cell = Terms.of([term]).values(design.inputs, covariates, values, slopes=False)[:, 0]
-        return not is_small(
-            np.bincount((2 * arm + cell).astype(int), curvature > 0), min_cell
-        ).any()
+        counts = np.bincount((2 * arm + cell).astype(int), sample.curvature > 0)
+        return not is_small(counts, min_cell).any()
 
     return list(
         islice((term for term in ranked if term not in present and is_safe(term)), NOMINATIONS)

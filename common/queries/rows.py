@@ -144,6 +144,10 @@ class Rows:
             keys.append(int(row_hashes(Cohort(none, column, column, ()), np.float32).sum()))
         return np.random.default_rng([0, *keys])
 
+    def size(self, index: int) -> int:
+        """How many rows the chunk with this `index` has."""
+        return len(self._order[self._slices[index]])
+
     def chunk(self, index: int) -> Chunk:
         """The chunk with this `index`."""
         return self.take(self._order[self._slices[index]], index)

@@ -93,7 +93,7 @@ class SignatureQuery(OwnQuery[SignatureRequest, Signature]):
             model = SiteModel(rows, kernels, index, own, lent[index], _CHUNKS)
             design = model.design(Terms.of([]))
             prior = Quadratic.prior(np.append(np.ones(design.shareable), design.own_variances))
-            posterior = (model.loss(design, model.no_path)[0] + prior).posterior()
+            posterior = (model.loss(design, model.path)[0] + prior).posterior()
             found.append(np.array([posterior.mean, np.diag(posterior.covariance)])[:, directions])
         return Signature(*np.hstack(found))
 

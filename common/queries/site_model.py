@@ -1,6 +1,6 @@
 """One nuisance model at one site: its columns for each chunk, and the loss that they give."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -86,9 +86,9 @@ class SiteModel:
         """The chunk with this `index`."""
         return prepared(self.rows, self._layout, index)
 
-    def no_path(self, index: int) -> Array:
-        """The `Path` before any step, for the chunk with this `index`."""
-        return np.zeros((len(self.chunk(index).at), 0))
+    def path(self, index: int, predictions: Sequence[Array] = ()) -> Array:
+        """The `Path` of the chunk with this `index`, from its `predictions` after any steps."""
+        return np.array(predictions).T if predictions else np.zeros((self.rows.size(index), 0))
 
     def columns(self, design: Design, index: int) -> tuple[Array, Array]:
         """A `design`'s features and its other columns, times their contrasts, for chunk `index`."""
@@ -119,7 +119,7 @@ class SiteModel:
 
     def linearised(self, path: Path, index: int) -> Linearised:
         """Chunk `index`'s loss for unit noise, about the end of a `path`."""
-        steps = self.no_path(index) if self.likelihood.is_quadratic else path(index)
+        steps = self.path(index) if self.likelihood.is_quadratic else path(index)
         at = self.chunk(index).at
         if self._exposure:
             found = self._exposure.linearise(steps, self.targets[at], at)
@@ -135,7 +135,8 @@ class SiteModel:
         for index in range(min(self.rows.chunks, _SEARCH_CHUNKS)):
             chunk, found = self.chunk(index), self.linearised(path, index)
             residuals = found.responses - self.predictions(design, weights, index)
-            pieces.append((chunk.covariates, chunk.values, chunk.arm, found.weights, residuals))
+            inputs = chunk.covariates, chunk.values, chunk.bins, chunk.arm
+            pieces.append((*inputs, found.weights, residuals))
         return Residuals(*map(np.concatenate, zip(*pieces, strict=True)))
 
     def unsettled(self, path: Path, chunks: int | None) -> float:

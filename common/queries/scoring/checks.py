@@ -45,7 +45,7 @@ def balance_sums(site: ScoredSite, columns: ReportedColumns) -> BalanceSums:
     def work(index: int) -> tuple[Array, ...]:
         chunk = site.chunk(index)
         patients, ones = chunk.plain, np.ones(len(chunk.at))
-        continuous = np.nan_to_num(columns.continuous(index))
+        continuous = np.nan_to_num(columns.continuous(rows.chunk(index)))
         table = np.column_stack([ones, continuous, columns.indicators(patients.covariates)])
         weights, _ = ESTIMANDS[rows.study.estimand].inverse_weights(patients, patients.propensity)
         sums = np.array([patients.in_arm.T, (patients.in_arm * weights).T]) @ table

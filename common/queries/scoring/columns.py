@@ -6,7 +6,7 @@ from causalrff.common.kernels.inputs import VALUE
 from causalrff.common.kernels.ranks import UNBOUNDED, RankScale
 from causalrff.common.privacy.cells import is_small
 from causalrff.common.queries.describe import Basis
-from causalrff.common.queries.rows import Rows
+from causalrff.common.queries.rows import Chunk, Rows
 from causalrff.common.records import Array
 
 _REACH = 2.5  # as a rank scale's fence: times the way from the median to the outer few values
@@ -56,9 +56,8 @@ class ReportedColumns:
                 if is_small(size - len(values), min_cell):
                     self._filling[arm, at] = median
 
-    def continuous(self, index: int) -> Array:
-        """(rows, continuous covariates) of chunk `index`: pulled in and standardised, or NaN."""
-        chunk = self._rows.chunk(index)
+    def continuous(self, chunk: Chunk) -> Array:
+        """(rows, continuous covariates) of a `chunk`: pulled in and standardised, or NaN."""
         found, arm = chunk.covariates[:, self._inputs.ranked], chunk.treatment.astype(int)
         for at, column in enumerate(found.T):
             column[:] = self._standardised(at, column)
@@ -75,8 +74,8 @@ class ReportedColumns:
         rows = self._rows
 
         def work(index: int) -> tuple[Array]:
-            values = self.continuous(index)
-            arms = np.equal.outer(range(len(rows.arms)), rows.chunk(index).treatment).astype(float)
+            values = self.continuous(chunk := rows.chunk(index))
+            arms = np.equal.outer(range(len(rows.arms)), chunk.treatment).astype(float)
             known, values = ~np.isnan(values), np.nan_to_num(values)
             return (arms @ np.array([known, values, values**2]),)
 
