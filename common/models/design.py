@@ -80,11 +80,14 @@ class Design(Record):
 
     def contrasts(self, arm: Array) -> Array:
         """(rows, slots): what each slot's columns are multiplied by, for rows in these `arm`s."""
-        effects = (
-            np.equal.outer(arm, np.arange(self.part_count)) - self.arm_shares[: self.part_count]
-        )[:, 1:]
+        return self._arm_contrasts.take(np.asarray(arm, int), axis=0)
+
+    @cached_property
+    def _arm_contrasts(self) -> Array:
+        """(arms, slots)."""
+        effects = (np.eye(len(self.arm_shares)) - self.arm_shares)[:, 1 : self.part_count]
         coupled = 1 + self.coupling * effects.sum(axis=1)
-        return np.column_stack([np.ones(len(arm)), effects, coupled]).astype(np.float32)
+        return np.column_stack([np.ones(len(effects)), effects, coupled]).astype(np.float32)
 
     def factors(self, arm: Array, columns: slice) -> Array:
         """(rows, some `columns`): what each is multiplied by, for rows in these `arm`s."""
@@ -92,7 +95,7 @@ class Design(Record):
 
     def by_arm(self, by_slot: Array) -> Array:
         """(..., arms) predictions, from the (..., slots) sums `by_slot`."""
-        return np.asarray(by_slot @ self.contrasts(np.arange(len(self.arm_shares))).T)
+        return np.asarray(by_slot @ self._arm_contrasts.T)
 
     def predictions(self, columns: Array, weights: Array) -> Array:
         """(rows, ..., arms), from (rows, columns) `columns` and (..., columns) `weights`."""

@@ -29,8 +29,9 @@ _LEAST_HAZARD_RELEVANCE = 1.0
 # From here on arithmetic is most of a study's time, and no one feature moves a row's fit far.
 _LARGE_STUDY_ROWS = 10_000
 # A direction is left out if all the rows would bring less than this share s of its prior precision.
-# That costs s² times the error of one well-known weight. A small study's variances are less sure.
-_LEAST_INFORMATION, _LEAST_INFORMATION_IF_LARGE = 0.003, 0.05
+# That costs s² times the error of one well-known weight. The more rows, the surer the variances and
+# the less such errors can confound, so s rises from the second value to the third with the rows.
+_LEAST_INFORMATION, _LEAST_IF_LARGE, _LEAST_IF_LARGEST = 0.003, 0.05, 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,7 +126,9 @@ def _features(
     if model == RECORDED:  # which only weights what the outcome model leaves
         most = len(basis.covariance) + 50
     relevance = parameters[RELEVANCES:]
-    least = _LEAST_INFORMATION_IF_LARGE if kernels.is_large else _LEAST_INFORMATION
+    least = _LEAST_INFORMATION
+    if kernels.is_large:
+        least = min(_LEAST_IF_LARGE * roster.rows.sum() / _LARGE_STUDY_ROWS, _LEAST_IF_LARGEST)
     found = principal_features(
         priors, basis.standardiser, basis.covariance, relevance, drawn, frequencies, most, least
     )

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from causalrff.common.kernels.evidence import inverse_and_log_det
 from causalrff.common.models.linear import Departures, Quadratic, RowDepartures, held_out_shifts
 
 
@@ -59,3 +60,12 @@ def test_few_rows_give_the_same_departures_as_their_loss():
     for name in ("precision", "shift", "squares"):
         np.testing.assert_allclose(*(getattr(each.integrated(at, loading), name) for each in both))
     np.testing.assert_allclose(*(each.weights(np.arange(5.0)) for each in both))
+
+
+@pytest.mark.parametrize("size", [1, 64, 65, 201])
+def test_an_inverse_by_halves_is_numpy_s(size):
+    columns = np.random.default_rng(size).standard_normal((size, size))
+    matrix = columns @ columns.T + 1e-3 * np.eye(size)
+    inverse, log_det = inverse_and_log_det(matrix.copy())
+    np.testing.assert_allclose(inverse, np.linalg.inv(matrix), rtol=1e-7, atol=1e-7)
+    assert log_det == pytest.approx(np.linalg.slogdet(matrix)[1]) and (inverse == inverse.T).all()
