@@ -1,5 +1,6 @@
 """Time the whole `causalrff` command, as it is now or as release 0.1.0 had it."""
 
+import compileall
 import os
 import subprocess
 import sys
@@ -11,6 +12,7 @@ from pathlib import Path
 
 import polars as pl
 
+import causalrff
 from benchmarks.store import Figures
 from benchmarks.worlds import World
 
@@ -31,6 +33,9 @@ def command(*arguments: object, source: Path | None = None) -> Figures:
     """
     words = [sys.executable, "-c", _LAUNCHER, sys.executable, "-m", "causalrff"]
     environment = os.environ | ({"PYTHONPATH": str(source)} if source else {})
+    # Installing a package compiles it, and a checkout would otherwise do so within the timing.
+    for folder in (source / "causalrff" if source else Path(causalrff.__file__).parent).iterdir():
+        (compileall.compile_dir if folder.is_dir() else compileall.compile_file)(folder, quiet=1)
     began = time.perf_counter()
     kibibytes = int(subprocess.check_output([*words, *map(str, arguments)], env=environment))
     return {"seconds": time.perf_counter() - began, "gib": kibibytes / 2**20}

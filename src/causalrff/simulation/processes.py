@@ -3,6 +3,7 @@
 This module is quick to import, so that they can load while the coordinator does.
 """
 
+import gc
 import json
 import os
 import subprocess
@@ -13,6 +14,8 @@ from pathlib import Path
 
 MOST_LONE_SITES = 32  # past this many, sites share processes
 SHARED_PROCESSES = 4
+# At Python's usual 700, searching for garbage is an eighth of the time that imports take.
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 PROGRAM = "-m", "causalrff.simulation.site_process"
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
@@ -70,10 +73,13 @@ def loading_early() -> Iterator[None]:
     """Start the processes that `site_processes` gives next, before a command's own slow imports."""
     with closing(SiteProcesses()) as processes:
         _loading.append(processes)
+        usual = gc.get_threshold()
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         try:
             yield
         finally:
             _loading.clear()
+            gc.set_threshold(*usual)
 
 
 def site_processes() -> SiteProcesses:
