@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 from scipy.sparse import csr_array
 
+from benchmarks.store import Figures
 from benchmarks.worlds import Sample, World, continuous
 from causalrff.common.models.likelihoods import sigmoid
 from causalrff.common.records import Array
@@ -50,10 +51,12 @@ class Claims:
         codes: How many there are.
         confounders: How many codes confound, all in one direction.
         among: They are drawn from so many of the commonest.
+        skipped: So many of the commonest are passed over first.
         strengths: Their mean effects on the logit of treatment, and on the outcome.
         instruments: How many more bear on the treatment alone, and strongly.
         together: The share of a code's patients who have one of some diseases that it belongs to.
         local: Whether each site has names of its own for the codes.
+        reordered: Whether each site has an order of its own, of the 200 commonest.
         binary: Whether the outcome is an event.
     """
 
@@ -62,15 +65,17 @@ class Claims:
     codes: int = 1000
     confounders: int = 15
     among: int = 100
+    skipped: int = 0
     strengths: tuple[float, float] = (0.7, 0.6)
     instruments: int = 0
     together: float = 0.0
     local: bool = False
+    reordered: bool = False
     binary: bool = False
 
     def __call__(self, seed: int) -> CodeWorld:
         random, effects = np.random.default_rng(seed), np.zeros((2, self.codes))
-        some = random.permutation(self.among)[: self.confounders + self.instruments]
+        some = self.skipped + random.permutation(self.among)[: self.confounders + self.instruments]
         effects[:, some] = np.array(self.strengths)[:, None] * random.uniform(
             0.5, 1.5, (2, len(some))
         )
@@ -97,6 +102,8 @@ class Claims:
     def _codes(self, age: Array, random: np.random.Generator) -> csr_array:
         frailty = np.exp(0.3 * age + 0.3 * random.normal(size=self.rows))
         counts = random.poisson(self.rows * 0.25 / (1 + np.arange(self.codes) / 8))
+        if self.reordered:
+            random.shuffle(counts[:200])
         code = np.repeat(np.arange(self.codes), counts)
         row = random.choice(self.rows, len(code), p=frailty / frailty.sum())
         ill = random.integers(self.rows, size=(_DISEASES, self.rows // 20))
@@ -124,4 +131,22 @@ CODE_WORLDS = {
     "correlated": Claims(together=0.8),
     "local": Claims(local=True),
     "small sites": Claims(rows=300, sites=15),
+    "reordered": Claims(reordered=True),
+    "rare": Claims(confounders=60, skipped=300, among=700, strengths=(1.2, 1.2)),
+    "small": Claims(rows=250, confounders=8, among=30),
 }
+
+
+def adjusted(world: str, seed: int) -> Figures:
+    """The study that a `seed` draws from the `world` of this name."""
+    drawn = CODE_WORLDS[world](seed)
+    result = drawn.fit()
+    found, codes = result.effects["doubly_robust"], result.results.codes
+    return {
+        "error": found.estimate - drawn.truth,
+        "std_error": found.std_error,
+        "held": found.ci_low <= drawn.truth <= found.ci_high,
+        "crude_error": result.effects["crude"].estimate - drawn.truth,
+        "chosen": len(codes.chosen),
+        "warned": any(each.code == "codes_confound" for each in result.results.warnings),
+    }
