@@ -65,8 +65,9 @@ class World:
     def study(self, confounding: str | None = None, **keys: Any) -> Study:
         """`keys` are those of a study file. Roles are declared under `latent` alone."""
         confounding = confounding or self.confounding
+        digits = max(len(str(len(self.covariates) - 1)), 2)  # a plan sorts its covariates
         covariates = {
-            f"x{index:02}": {
+            f"x{index:0{digits}}": {
                 k: v for k, v in kind.items() if k != "role" or confounding == "latent"
             }
             for index, kind in enumerate(self.covariates)

@@ -27,6 +27,7 @@ class Nuisances:
     propensity: Array  # (rows, arms): the probability of each arm
     recorded: Array  # (rows, arms): the probability of having an outcome, in each arm
     largest_weight: Array  # (arms,)
+    offset: Array | float = 0.0  # (rows, 1): what a site's own codes add to `expected`, in scores
 
     @cached_property
     def in_arm(self) -> Array:
@@ -94,7 +95,7 @@ class Estimand(ABC):
 
     def scores(self, patients: Nuisances) -> RowScores:
         """Those of the `patients`."""
-        weight, expected = self.weight(patients)[:, None], patients.expected
+        weight, expected = self.weight(patients)[:, None], patients.expected + patients.offset
         inverse, _ = self.inverse_weights(patients, patients.propensity * patients.recorded)
         residuals = np.where(patients.seen, patients.outcome[:, None] - expected, 0)
         return RowScores(

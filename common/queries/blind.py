@@ -39,10 +39,8 @@ class BlindQuery(Query[Any, Any]):
         self.sends = f"Before unblinding: as {query.name}, on rows whose outcomes are removed."
         if query in FURTHER_QUERIES:
             self.sends = f"Before unblinding: as {query.name}, for the negative controls alone."
-        if query in (
-            PROFILE,
-            *CHOOSING,
-        ):  # which are not asked again, and so not described elsewhere
+        # These are not asked again, and so not described elsewhere.
+        if query in (PROFILE, *CHOOSING):
             self.sends = query.sends
         self.max_rounds, self.request, self.reply = query.max_rounds, query.request, query.reply
 

@@ -11,6 +11,7 @@ from causalrff.common.queries.cells import CELLS, VOTE
 from causalrff.common.queries.census import CENSUS
 from causalrff.common.queries.codes import CHOOSING
 from causalrff.common.queries.codes.balance import CODE_BALANCE
+from causalrff.common.queries.codes.shift import CODE_SHIFT
 from causalrff.common.queries.codes.vocabulary import CODE_CENSUS, CODE_NAMES
 from causalrff.common.queries.describe import DESCRIBE
 from causalrff.common.queries.feasibility import FEASIBILITY, attrition_shapes
@@ -63,7 +64,8 @@ def queries_for(study: Study) -> dict[str, AnyQuery]:
     about_codes = [*CHOOSING, CODE_BALANCE]
     unused = [CODE_NAMES] * bool(study.codes.vocabulary) if study.codes else about_codes
     allowed[1:1] = [] if study.blinded else [q for q in CHOOSING if q not in unused]
-    allowed += [CODE_BALANCE] * bool(study.codes)
+    if study.codes:
+        allowed += [CODE_SHIFT] * (study.treatment.probability is None) + [CODE_BALANCE]
     if study.blinded:
         needless = [] if study.negative_controls else list(map(blind, FURTHER_QUERIES))
         needless += map(blind, unused)

@@ -30,5 +30,8 @@ class Codes(Entry):
     chosen: list[str]  # in the order of their choice
     sites: dict[str, SiteCodes]
     # What the codes that were not chosen may add, in standard errors; 0 if chance explains it.
+    # There is none in a blinded study, or with `all_at_home`.
     bias_left: float | None
+    # Whether they confound beyond chance, so that each site's own outcome model had every code.
+    all_at_home: bool
     balance: list[CodeLine]  # the chosen first, and then the commonest

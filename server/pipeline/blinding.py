@@ -98,7 +98,7 @@ def diagnose(session: BlindSession, codes: ChosenCodes | None) -> Diagnostics:
     ]
     if codes:
         balance = balance_codes(session, codes, fitted, scores.scoring)
-        by_arm = [with_code_table(each, codes, balance) for each in by_arm]
+        by_arm = [with_code_table(each, codes, balance, scores.scoring) for each in by_arm]
     return joined_diagnostics(by_arm)
 
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from causalrff.common.queries.codes.shift import CODE_SHIFT, CodeShift
 from causalrff.common.queries.describe import Basis
 from causalrff.common.queries.scoring.omission import (
     OMISSION,
@@ -78,7 +79,7 @@ def score(
     if not roles(basis, tuple(np.flatnonzero(apart).tolist())).compared.any():
         # No site has all of them, so there are no complete rows to borrow from.
         flagged, apart = 0 * flagged, 0 * apart
-    scoring = Scoring(basis, flagged, apart, baselines)
+    scoring = Scoring(basis, flagged, apart, baselines, _code_shift(session, fitted, baselines))
     requests = fitted.requests(lambda final: ScoreRequest(scoring, final))
     totals = session.totals(SCORE, requests)[session.everybody].value
     check_covariates(study, basis.layout.inputs, totals.balance.allocation)
@@ -98,6 +99,16 @@ def _pooled(totals: ScoreTotals, curves: CurveSums) -> ScoreTotals:
     if not np.all(np.abs(np.split(crude.sums - own.sums, 2)[0]) < 0.5):
         return totals
     return replace(totals, averages=replace(totals.averages, crude=crude[None]))
+
+
+def _code_shift(session: Session, fitted: Fit, baselines: Baselines | None) -> CodeShift | None:
+    """The total, if it shows that codes which were not chosen confound."""
+    study = session.study
+    if not study.codes or study.treatment.probability is not None or study.is_blind:
+        return None
+    requests = fitted.requests(lambda final: OmissionRequest(final, baselines))
+    shift = session.totals(CODE_SHIFT, requests)[session.everybody].value
+    return shift if shift.is_beyond_chance else None
 
 
 def _omission(

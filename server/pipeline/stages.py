@@ -122,10 +122,11 @@ def _estimate(session: Session, codes: ChosenCodes | None) -> tuple[Results, Mod
         found = with_analyses(with_bounds(found, scores, strength), scores, variants, arm)
         found = with_further(found, scores, further, arm)
         found = with_targeting(found, whom) if whom else found
-        found = with_code_table(found, codes, balance) if codes and balance else found
+        if codes and balance:
+            found = with_code_table(found, codes, balance, scores.scoring)
         return with_target(found, scores, carried) if carried else found
 
     results = joined_results([of_arm(arm) for arm in range(1, len(session.study.arms))])
-    return results, replace(
-        model, study=results.study, codes=codes.choice.names
-    ) if codes else model
+    if codes:
+        model = replace(model, study=results.study, codes=codes.choice.names)
+    return results, model

@@ -13,6 +13,7 @@ from causalrff.common.queries.census import CENSUS
 from causalrff.common.queries.codes.cells import CODE_CELLS
 from causalrff.common.queries.codes.choice import CODE_CHOICE, ChoiceRequest
 from causalrff.common.queries.codes.links import CODE_LINKS
+from causalrff.common.queries.codes.offsets import code_offsets
 from causalrff.common.queries.codes.residuals import HomeResiduals
 from causalrff.common.queries.codes.sums import CodeSums
 from causalrff.common.queries.codes.vocabulary import CODE_PRESENCE, CodeNames
@@ -176,3 +177,12 @@ def test_a_few_events_are_in_no_code_s_sum():
     run = Stopped(CODE_LINKS, sites, study)
     sums = CODE_LINKS.compute(run.rows["a"], run.request)
     assert sums.sums[0].all() and not any(each[-1].any() for each in sums.arrays().values())
+
+
+@pytest.mark.parametrize(("holders", "sent"), [(4, False), (5, True)])
+def test_offsets_are_never_the_residuals_of_a_few_who_alone_have_codes(holders, sent):
+    cohort = cohorts(STUDY)["a"]
+    held = [np.flatnonzero(cohort.treatment == arm)[:n] for arm, n in ((0, 30), (1, holders))]
+    has = csr_array([np.isin(range(120), np.concatenate(held)), np.zeros(120, bool)])
+    rows = Rows(STUDY, replace(cohort, code_table=CodeTable(("only",), has)), "a")
+    assert code_offsets(rows, cohort.outcome, 5).any() == sent

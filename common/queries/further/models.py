@@ -34,6 +34,7 @@ class HomeRegressions:
 
     def __init__(self, rows: Rows, final: FinalFit, only: Collection[str] | None = None) -> None:
         self.rows, self._layout = rows, final.group.kernels.layout
+        self.has_all_covariates = only is None
         models = final.at_home(rows) if only is None else {}
         self._propensities = [models[name] for name in PROPENSITIES if name in models]
         kept = np.array([only is None or name in only for name in rows.study.covariates])

@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from causalrff.common.estimands.moments import ScoreMoments
-from causalrff.common.estimands.scores import CLIP, ESTIMANDS
+from causalrff.common.estimands.scores import CLIP, ESTIMANDS, Nuisances
 from causalrff.common.privacy.cells import blurred
 from causalrff.common.privacy.fixed_point import WIDE
 from causalrff.common.queries.base import SummedQuery
+from causalrff.common.queries.codes.offsets import code_offsets, residuals_of
 from causalrff.common.queries.further.cells import ClearedOutcomes, event_cells
 from causalrff.common.queries.further.models import HomeHazards, HomeRegressions
 from causalrff.common.queries.further.used import used_rows
@@ -129,9 +130,9 @@ def outcome_sums(site: ScoredSite, regressions: HomeRegressions, asked: Question
     if site.completeness and not complete[within].all():
         imputed = Imputation(site.completeness, complete, lambda chunk: modelled(chunk.at))
 
-    def work(index: int) -> tuple[Array, ...]:
+    def scored(index: int) -> tuple[Nuisances, Array]:
         chunk = site.chunk(index)
-        at, plain = chunk.at, chunk.plain
+        at, plain = chunk.at, replace(chunk.plain, offset=0.0)
         if asked.propensity is not None:
             plain = replace(plain, propensity=asked.propensity[at])
         completeness = chunk.adjusted.recorded / np.maximum(plain.recorded, 1e-300)
@@ -144,7 +145,16 @@ def outcome_sums(site: ScoredSite, regressions: HomeRegressions, asked: Question
             room = plain.largest_weight * plain.propensity * patients.recorded
             seen = hazards.at_horizon(at, room[plain.in_arm])
             patients = replace(patients, outcome=np.where(used[at], seen, np.nan))
-        scores = ESTIMANDS[asked.estimand].scores(patients)
+        return patients, completeness
+
+    offsets = np.zeros(rows.count)
+    if site.offsets is not None and regressions.has_all_covariates:
+        residuals = residuals_of(rows, lambda index: scored(index)[0])
+        offsets = code_offsets(rows, residuals, site.layout.roster.min_cell)
+
+    def work(index: int) -> tuple[Array, ...]:
+        at, (patients, completeness) = site.chunk(index).at, scored(index)
+        scores = ESTIMANDS[asked.estimand].scores(replace(patients, offset=offsets[at, None]))
         if imputed:
             # Complete patients stand in for the others, in what their flagged covariates add.
             added = patients.expected - imputed(prepared(rows, site.layout, index))

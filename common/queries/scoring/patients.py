@@ -47,6 +47,7 @@ class ScoredSite:
         units: How many independent units it has.
         is_clustered: Whether they are clusters.
         completeness: Of the flagged covariates, if some rows borrow from the others.
+        offsets: Any `code_offsets`, which are set before a chunk is asked for.
     """
 
     def __init__(self, rows: Rows, final: FinalFit, flagged: Array) -> None:
@@ -57,6 +58,7 @@ class ScoredSite:
         )
         self._vote = final.group.kernels.basis.shared.clearance
         self._kept: dict[int, ScoredChunk] = {}
+        self.offsets: Array | None = None
         cohort, roster = rows.cohort, self.layout.roster
         arm, known = cohort.treatment.astype(int), ~np.isnan(cohort.outcome)
         counts = np.bincount(arm[known], minlength=len(rows.arms))
@@ -145,6 +147,7 @@ class ScoredSite:
             propensity,
             recorded,
             self._largest,
+            0.0 if self.offsets is None else self.offsets[found.at, None],
         )
         departures, complete = self._means(held_out - drift), np.ones(len(outcome), bool)
         lacking = np.asarray(np.isnan(found.covariates[:, self._flagged > 0]).any(axis=1))

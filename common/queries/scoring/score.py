@@ -11,6 +11,7 @@ from causalrff.common.privacy.cells import ALL_BUT_FEW, blurred
 from causalrff.common.privacy.fixed_point import WIDE
 from causalrff.common.queries.base import Checked, OwnQuery, SummedQuery, Witness
 from causalrff.common.queries.census import Roster
+from causalrff.common.queries.codes.shift import CodeShift, primary_offsets
 from causalrff.common.queries.describe import Basis
 from causalrff.common.queries.home import FinalFit
 from causalrff.common.queries.rows import Rows
@@ -60,6 +61,7 @@ class Scoring(Checked):
     flagged: Array  # (covariates,): 1 if the rows that lack it are to borrow their effect
     apart: Array  # (sites,): 1 for each that `lacks_flagged`. A site checks its own.
     baselines: Baselines | None = None  # for a survival outcome
+    code_shift: CodeShift | None = None  # the total, if it calls for each site's `code_offsets`
 
     @cached_property
     def roles(self) -> Roles:
@@ -70,6 +72,7 @@ class Scoring(Checked):
         expect_whole("flagged", self.flagged, 0, 1, len(rows.study.covariates))
         expect_whole("apart", self.apart, 0, 1, len(rows.study.sites))
         check_baselines(self.baselines, self.basis.layout)
+        expect(rows.study.codes or not self.code_shift, "the plan has no codes")
         missing = missing_counts(rows, roster.reporting_min_cell)
         lacks = lacks_flagged(roster, rows.place, missing, self.flagged)
         expect(self.apart[rows.place] == lacks, "the request is wrong about this site")
@@ -86,6 +89,8 @@ class ScoreRequest(Record):
 
         def make() -> tuple[ScoredSite, AverageSums, WeightSums, Array]:
             site = scored_site(rows, self.final, self.scoring.flagged, self.scoring.baselines)
+            if self.scoring.code_shift:
+                site.offsets = primary_offsets(rows, self.final, self.scoring.baselines)
             compared = bool(self.scoring.roles.compared[rows.place])
             weights, histogram = checks.overlap_sums(site)
             weights = WeightSums(weights.sums * compared, weights.clipped * compared)

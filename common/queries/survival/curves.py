@@ -83,9 +83,11 @@ class CurveQuery(SummedQuery[ScoreRequest, CurveSums]):
             chunk, (expected, seen) = site.chunk(index), site.curves(index)
             # Adding a zero that is NaN where the outcome is missing keeps it so.
             seen, pooled = seen.T + 0 * chunk.adjusted.outcome, site.pooled_outcomes(chunk.at).T
+            # An offset is to the risk by the horizon, and other figures have theirs in proportion.
+            share = chunk.adjusted.offset / np.maximum(chunk.adjusted.expected, 1e-12)
             adjusted = [
-                estimand.scores(replace(chunk.adjusted, outcome=outcome, expected=expected[:, at]))
-                for at, outcome in enumerate(seen)
+                estimand.scores(replace(chunk.adjusted, outcome=y, expected=m, offset=share * m))
+                for y, m in zip(seen, expected.swapaxes(0, 1), strict=True)
             ]
             crude = [
                 crude_scores(replace(chunk.plain, outcome=each + 0 * chunk.plain.outcome))

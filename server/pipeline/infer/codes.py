@@ -9,6 +9,7 @@ from causalrff.common.models.code_choice import chance_limit
 from causalrff.common.names import counted, listed, quoted
 from causalrff.common.privacy.cells import ALL_BUT_FEW
 from causalrff.common.queries.codes.balance import CodeBalanceSums
+from causalrff.common.queries.scoring.score import Scoring
 from causalrff.common.records import Array
 from causalrff.common.results import Caution, Results
 from causalrff.common.results.codes import CodeLine, Codes, SiteCodes
@@ -23,8 +24,10 @@ from causalrff.server.pipeline.infer.result_warnings import WARNINGS
 _GRAVE_BIAS = 0.5  # in standard errors: a 95% interval then covers 92% of the time
 
 
-def with_code_table(found: DescribedT, codes: ChosenCodes, sums: CodeBalanceSums) -> DescribedT:
-    """What was `found` with the chosen `codes` as covariates, and the `sums` of their balance."""
+def with_code_table(
+    found: DescribedT, codes: ChosenCodes, sums: CodeBalanceSums, scoring: Scoring
+) -> DescribedT:
+    """What a `scoring` has `found` with the chosen `codes`, and the `sums` of their balance."""
     plan: Study = plan_of(found.study)
     table: Codes = Codes(
         common=len(codes.choice.flags),
@@ -38,7 +41,8 @@ def with_code_table(found: DescribedT, codes: ChosenCodes, sums: CodeBalanceSums
             )
             for site, each in zip(plan.sites, codes.sites, strict=True)
         },
-        bias_left=None if plan.blinded else float(codes.bias_left),
+        bias_left=None if plan.blinded or scoring.code_shift else float(codes.bias_left),
+        all_at_home=bool(scoring.code_shift),
         balance=list(_lines(plan, codes, sums)),
     )
     warnings = [*found.warnings, *_data_warnings(plan, codes), *_choice_warnings(table, codes)]
@@ -115,7 +119,16 @@ def _at_sites(counts: dict[str, int], most: int = 5) -> str:
 
 
 def _choice_warnings(table: Codes, codes: ChosenCodes) -> Iterator[Caution]:
-    if (table.bias_left or 0) > _GRAVE_BIAS or (codes.crowded_out and table.bias_left is None):
+    if table.all_at_home:
+        yield Caution(
+            code="codes_confound",
+            message=f"Beyond the {counted(len(table.chosen), 'code')} that were chosen, others "
+            "confound together, though each is too rare or too faint to choose. So each site also "
+            "adjusted the doubly robust estimates for all of its own codes, which widens their "
+            "intervals. Some bias may remain, above all in patients' own effects. Merging codes "
+            "into broader ones would help.",
+        )
+    elif (table.bias_left or 0) > _GRAVE_BIAS or (codes.crowded_out and table.bias_left is None):
         size = f"by up to about {table.bias_left or 0:.1f} standard errors"
         yield Caution(
             code="codes_confound",
