@@ -82,7 +82,7 @@ class Roster(Checked):
     few_events: Array  # (sites,)
     policy_min_cell: Array  # (sites,)
 
-    @property
+    @cached_property
     def rows(self) -> Array:
         """(sites,)"""
         return np.asarray(self.arms.sum(axis=1))

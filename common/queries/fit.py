@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from enum import IntEnum
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -97,11 +97,12 @@ class FitState(Checked):
         for index, path in enumerate(self.paths):
             expect(len(path.steps) <= (MOST_STEPS if group.clearance else 0), "too many steps")
             shared = group.most_shared(study, index)
+            if any(step.shortcut for step in path.steps):
+                expect(takes_shortcuts(group.kernels, study, index), "there is no shortcut")
             for step in path.steps:
                 self.check_terms(index, step.terms)
                 if step.shortcut:
                     expect_whole("wanted", step.shortcut.wanted, Wanted.TERMS, Wanted.LEADING)
-                    expect(takes_shortcuts(group.kernels, study, index), "there is no shortcut")
                 expect_shape("mean", step.mean, step.wanted.features(shared) + len(step.terms))
 
 
@@ -117,10 +118,16 @@ class FitRequest(Checked):
 
     def sizes(self, study: Study, index: int) -> tuple[int, int]:
         """For the `study`'s model at this `index`: how many weights are known, and wanted."""
-        wanted = Wanted(self.wanted[index])
-        shared = wanted.features(self.state.pool.group.most_shared(study, index))
-        size = (shared + len(self.terms_of(index))) * (wanted != Wanted.NOTHING)
-        return shared if wanted == Wanted.TERMS else 0, size
+        if index not in self._sizes:  # a reply's shape is needed several times in each round
+            wanted = Wanted(self.wanted[index])
+            shared = wanted.features(self.state.pool.group.most_shared(study, index))
+            size = (shared + len(self.terms_of(index))) * (wanted != Wanted.NOTHING)
+            self._sizes[index] = shared if wanted == Wanted.TERMS else 0, size
+        return self._sizes[index]
+
+    @cached_property
+    def _sizes(self) -> dict[int, tuple[int, int]]:
+        return {}
 
     def check(self, site: Witness) -> None:
         pool = self.state.pool
