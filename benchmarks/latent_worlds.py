@@ -173,6 +173,9 @@ LATENT_WORLDS: dict[str, Callable[[int], World]] = {
     "Wards of 20": with_wards,
     "Signs too rare to share": with_rare_signs,
     "Two factors": partial(hidden_world, factors=2),
+    "Two factors and the noise columns": lambda seed: with_noise_levels(
+        seed, hidden_world(seed, factors=2)
+    ),
     "Effect varies with z": partial(
         hidden_world, logit=lambda z: 1.5 * z - 1, effect=lambda z: 1 + z
     ),

@@ -33,7 +33,7 @@ def pooling(scale: float) -> str:
 
 
 def round_trip(scale: float) -> str:
-    keys = ("round_ms", "arithmetic_ms", "echo_ms", "ratio")
+    keys = ("round_ms", "arithmetic_ms", "both_ms", "both_ratio", "one_ms", "one_ratio")
     rows = [
         [
             "ready" if found["ready"] else "computed",
@@ -44,8 +44,26 @@ def round_trip(scale: float) -> str:
         for found in figures(network.round_cost, scale, ready=[True, False])
         for query in ("tune", "fit")
     ]
-    times = ["Round, ms", "Of it arithmetic, ms", "Echo, ms"]
-    return table(["Sums", "Query", "Bytes, both ways", *times, "Ratio"], rows)
+    times = ["Round, ms", "Of it arithmetic, ms"]
+    echoes = ["Echo with two, ms", "Ratio", "Echo with one, ms", "Ratio"]
+    return table(["Sums", "Query", "A site's bytes, both ways", *times, *echoes], rows)
+
+
+def latent(scale: float) -> str:
+    worlds = [
+        "Proxy world",
+        "Three noise columns of 100 levels",
+        "Two factors",
+        "Two factors and the noise columns",
+        "Binary outcome, ten confounders",
+        "Confounder with a cut-off",
+        "Missing outcomes",
+    ]
+    rows = [
+        [f["world"], f["rounds"], f["dimension"], f"{f['estimate']:.3f} ({f['std_error']:.3f})"]
+        for f in figures(network.latent_rounds, scale, world=worlds)
+    ]
+    return table(["World", "Rounds", "Dimension", "Effect (s.e.)"], rows)
 
 
 def _growth(found: list[Figures], size: str, columns: dict[str, str]) -> str:
@@ -113,7 +131,10 @@ def demo(scale: float) -> str:
 
 SECTIONS = {
     section.__name__: section
-    for section in (demo, release, round_trip, distance, sites, hospitals, service, pooling, rows)
+    for section in (
+        *(demo, release, round_trip, latent, distance),
+        *(sites, hospitals, service, pooling, rows),
+    )
 }
 
 if __name__ == "__main__":

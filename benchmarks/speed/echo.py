@@ -3,10 +3,11 @@
 import os
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from queue import SimpleQueue
 from typing import BinaryIO
@@ -18,28 +19,38 @@ OPTIONS = [("grpc.enable_http_proxy", 0)]
 
 
 @contextmanager
-def echo(folder: Path) -> Iterator[Callable[[int, int], float]]:
+def echo(peers: int) -> Iterator[Callable[[int, int], float]]:
     """Gives a function that times one exchange, of so many bytes out and so many back.
 
-    The other side is a process of its own. There is no TLS, no protobuf and no event loop.
+    It is with each of so many `peers` at once, and each is a process of its own. There is no TLS,
+    no protobuf and no event loop.
     """
-    command = [sys.executable, __file__, folder / "far.log"]
-    with (
-        subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as far,
-        grpc.insecure_channel(f"{HOST}:{int(far.stdout.readline())}", OPTIONS) as channel,
-        (folder / "near.log").open("wb", buffering=0) as log,
-    ):
-        outgoing: SimpleQueue[bytes | None] = SimpleQueue()
-        replies = channel.stream_stream("/Echo/Echo")(iter(outgoing.get, None))
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        log = stack.enter_context((folder / "near.log").open("wb", buffering=0))
+        streams = [stack.enter_context(_stream(folder / f"{at}.log")) for at in range(peers)]
 
         def exchange(out: int, back: int) -> float:
             request, began = back.to_bytes(4).ljust(out, b"x"), time.perf_counter()
-            outgoing.put(request)
-            _keep(log, next(replies))
+            for outgoing, _ in streams:
+                outgoing.put(request)
+            _keep(log, b"".join([next(replies) for _, replies in streams]))
             return time.perf_counter() - began
 
+        yield exchange
+
+
+@contextmanager
+def _stream(log: Path) -> Iterator[tuple[SimpleQueue[bytes | None], Iterator[bytes]]]:
+    """The two directions of a stream to a new peer, which keeps this `log`."""
+    command = [sys.executable, __file__, log]
+    with (
+        subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as far,
+        grpc.insecure_channel(f"{HOST}:{int(far.stdout.readline())}", OPTIONS) as channel,
+    ):
+        outgoing: SimpleQueue[bytes | None] = SimpleQueue()
         try:
-            yield exchange
+            yield outgoing, channel.stream_stream("/Echo/Echo")(iter(outgoing.get, None))
         finally:
             outgoing.put(None)
 

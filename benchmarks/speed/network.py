@@ -1,4 +1,4 @@
-"""What the network costs: a round, many studies, and a long link.
+"""What the network costs: a round, the rounds of a study, many studies, and a long link.
 
 Each function takes a `scale`, by which its numbers of studies or sites are multiplied.
 """
@@ -19,12 +19,13 @@ from unittest.mock import patch
 
 import polars as pl
 
+from benchmarks.latent_worlds import LATENT_WORLDS
 from benchmarks.speed.commands import scratch
 from benchmarks.speed.echo import echo
 from benchmarks.speed.relay import Relay
 from benchmarks.store import Figures
 from benchmarks.stroke import STUDY, stroke_sites
-from benchmarks.worlds import family_world
+from benchmarks.worlds import REPORTING_SEED, family_world
 from causalrff.client.analyst.calls import Analyst
 from causalrff.client.site.policy import NO_POLICY
 from causalrff.common.queries.fit import FIT
@@ -42,11 +43,12 @@ READY_SITES = [Path(__file__).with_name("ready_sites.py")]
 
 
 def round_cost(scale: float, ready: bool) -> Figures:
-    """The median round of real studies at two sites, and an echo of one's bytes timed right after.
+    """The median round of real studies at two sites, and echoes of its bytes timed right after.
 
     A round runs from the coordinator's asking to its having journalled the total, masks included.
     The echo does no arithmetic. So either the sites have their sums `ready` from an earlier run, or
-    one site's arithmetic, on 100 rows, is timed in memory and taken off.
+    one site's arithmetic, on 100 rows, is timed in memory and taken off. One echo is with a single
+    peer, and the other with as many as the round has sites.
     """
     study, sources = _generated([100, 100], binary=True, model={"transfer": "pooled"})
     times: defaultdict[tuple[str, str], list[float]] = defaultdict(list)
@@ -61,7 +63,10 @@ def round_cost(scale: float, ready: bool) -> Figures:
         seen.update(request.descendants)
         out = sum(len(to_bytes(part.own_arrays())) for part in (request, *new))
         back = 8 * math.prod(query.masked_shape(study, request))
-        times[query.name, "echo"].append(exchange(out, back))
+        # The second echo finds the processor's caches warm, so they take turns at being first.
+        order.reverse()
+        for name, exchange in order:
+            times[query.name, name].append(exchange(out, back))
         times[query.name, "bytes"].append(out + back)
         return totals
 
@@ -76,12 +81,13 @@ def round_cost(scale: float, ready: bool) -> Figures:
 
     total, program = Journal.total, READY_SITES if ready else processes.PROGRAM
     with (
-        scratch() as folder,
-        echo(folder) as exchange,
+        echo(1) as with_one,
+        echo(len(study.sites)) as with_both,
         patch.object(processes, "PROGRAM", program),
         loopback.federation(study, sources) as net,
     ):
         first, _ = net.conduct(study, _quiet)
+        order = [("one", with_one), ("both", with_both)]
         for _ in range(math.ceil(15 * scale)):
             seen: set[bytes] = set()
             with patch.object(Journal, "total", journalled), timed(TUNE), timed(FIT):
@@ -92,12 +98,11 @@ def round_cost(scale: float, ready: bool) -> Figures:
     def figures(name: str) -> Figures:
         ms = {
             f"{key}_ms": 1000 * statistics.median(times[name, key] or [0])
-            for key in ("round", "arithmetic", "echo")
+            for key in ("round", "arithmetic", "one", "both")
         }
-        return ms | {
-            "bytes": statistics.median(times[name, "bytes"]),
-            "ratio": (ms["round_ms"] - ms["arithmetic_ms"]) / ms["echo_ms"],
-        }
+        cost = ms["round_ms"] - ms["arithmetic_ms"]
+        ratios = {f"{key}_ratio": cost / ms[f"{key}_ms"] for key in ("one", "both")}
+        return ms | ratios | {"bytes": statistics.median(times[name, "bytes"])}
 
     return {name: figures(name) for name in (TUNE.name, FIT.name)}
 
@@ -142,6 +147,13 @@ def distance(scale: float, confounding: str) -> Figures:
         "sent_bytes_a_site": relay.bytes_up // sites,
         "received_bytes_a_site": relay.bytes_down // sites,
     }
+
+
+def latent_rounds(scale: float, world: str) -> Figures:
+    """The rounds and the finding of a latent study of a named `world`, which has one size."""
+    results = LATENT_WORLDS[world](REPORTING_SEED).fit("latent").results
+    found = {"rounds": results.rounds, "dimension": results.latent.dimension}
+    return found | results.effects[results.primary].model_dump()
 
 
 def _generated(rows: Sequence[int], binary: bool = False, **keys: Any) -> tuple[Study, Sources]:
