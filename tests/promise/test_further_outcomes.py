@@ -32,6 +32,15 @@ def near_copies(names):
     return sites
 
 
+def test_a_rare_event_does_not_withhold_the_measurements_after_it():
+    sites, random = near_copies("abc"), np.random.default_rng(0)
+    for name, each in sites.items():
+        *earlier, last = each.further
+        sites[name] = replace(each, further=(*earlier, replace(last, outcome=random.random(200))))
+    sites["a"].further[0].outcome[:] = np.arange(200) < 3
+    assert Recorded(sites, STUDY).run().secondary[-1].effect.estimate is not None
+
+
 @pytest.mark.parametrize("names", ["abc", "a"])
 def test_no_sum_leaves_of_an_outcome_that_one_patient_sets_apart(names):
     federation = Recorded(near_copies(names), STUDY)

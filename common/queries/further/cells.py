@@ -123,7 +123,10 @@ def _off_the_line(x: Array, y: Array) -> Array:
     run, rise = x[high] - x[low], y[high] - y[low]
     if not run.any():
         return np.ones(len(x), bool)
-    left = y - np.median(rise[run != 0] / run[run != 0]) * x
+    if not (slope := np.median(rise[run != 0] / run[run != 0])):
+        # Any measurement and any rare event lie on a flat line, which does not make them alike.
+        return np.asarray((x != np.median(x)) | (y != np.median(y)))
+    left = y - slope * x
     return np.asarray(np.abs(left - np.median(left)) > 1e-6 * np.median(np.abs(rise[run != 0])))
 
 
