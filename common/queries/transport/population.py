@@ -20,6 +20,7 @@ from causalrff.common.privacy.cells import (
 )
 from causalrff.common.queries.base import Checked, OwnQuery, Witness
 from causalrff.common.queries.rows import Rows
+from causalrff.common.queries.transport.filling import filled
 from causalrff.common.records import Array, Record, Shapes, expect, expect_whole, triangle
 from causalrff.common.study.plan import Study
 
@@ -67,7 +68,7 @@ class Population(Record):
     rows: Array  # ()
     missing: Array  # (covariates,), coded
     outside: Array  # (): how many have a value or a level beyond what the study saw, `blurred`
-    means: Array  # (matched columns,), among those who have the covariate
+    means: Array  # (matched columns,), with gaps `filled`
     sent: Array  # (matched columns,): 1 for each mean that enough rows are behind
     outcomes: Array  # (arms,): the means of the model's outcomes
     covariance: Array  # a triangle: that of those means
@@ -103,10 +104,23 @@ class PopulationQuery(OwnQuery[PopulationRequest, Population]):
             return empty
         owners = design.inputs.covariate[design.standardiser.columns[columns]]
 
+        def inputs(covariates: Array) -> Array:
+            return design.standardiser(design.inputs.values(covariates))[:, columns].astype(float)
+
+        def predicted(covariates: Array) -> Array:
+            return pulled_in_outcomes(request.common.outcomes(study, covariates), min_cell)
+
         def work(index: int) -> tuple[Array, ...]:
-            chunk = rows.chunk(index)
-            covariates = design.inputs.without_strays(chunk.covariates)
-            values = design.standardiser(design.inputs.values(covariates))[:, columns]
+            chunk, random = rows.chunk(index), rows.random("donors", index)
+            given = design.inputs.without_strays(chunk.covariates)
+            covariates, again = (
+                filled(given, inputs(given), owners, min_cell, random) for _ in range(2)
+            )
+            values, outcomes = inputs(covariates), predicted(covariates)
+            # Two fillings show what the gaps cost, and the donors' own error grows with the gaps.
+            share = np.mean(np.isnan(given) & ~np.isnan(covariates), axis=0).max()
+            apart = outcomes - (predicted(again) if share else outcomes)
+            doubt = apart.T @ apart / 2 * (1 + 1 / (1 - share))
             totals = np.zeros((2, len(columns)))
             # Secret weights, so that the means give no exact count of a level to subtract from.
             for at, owner in enumerate(owners):
@@ -116,11 +130,10 @@ class PopulationQuery(OwnQuery[PopulationRequest, Population]):
                     totals[:, at] = weights @ pulled_in(known, min_cell), weights.sum()
             unseen = chunk.covariates[:, request.unseen[:, 0]] == request.unseen[:, 1]
             outside = design.inputs.are_outside(chunk.covariates) | unseen.any(axis=1)
-            outcomes = pulled_in_outcomes(request.common.outcomes(study, covariates), min_cell)
             units = rows.unit_sums(chunk.at, np.column_stack([np.ones(len(outcomes)), outcomes]))
-            return totals, outside.sum(), units.sum(axis=0), units.T @ units
+            return totals, outside.sum(), units.sum(axis=0), units.T @ units, doubt
 
-        totals, outside, sums, products = rows.total(work)
+        totals, outside, sums, products, doubt = rows.total(work)
         sent = (totals[1] > 0) & (np.arange(len(columns)) < rows.count // ROWS_PER_WEIGHT)
         outcomes = sums[1:] / rows.count
         slopes = np.column_stack([-outcomes, np.eye(len(outcomes))]) / rows.count
@@ -134,7 +147,7 @@ class PopulationQuery(OwnQuery[PopulationRequest, Population]):
             means=sent * totals[0] / np.maximum(totals[1], 1),
             sent=sent * 1.0,
             outcomes=outcomes,
-            covariance=triangle(slopes @ products @ slopes.T),
+            covariance=triangle(slopes @ products @ slopes.T + doubt / rows.count**2),
         )
 
 

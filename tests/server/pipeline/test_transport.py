@@ -13,6 +13,7 @@ from causalrff.common.privacy.cells import pulled_in
 from causalrff.common.queries.base import Unasked
 from causalrff.common.queries.census import CENSUS
 from causalrff.common.queries.rows import Rows
+from causalrff.common.queries.transport.filling import filled
 from causalrff.common.queries.transport.population import POPULATION
 from causalrff.common.queries.transport.tilt import TILT
 from causalrff.report.wording import answer, assumption
@@ -102,6 +103,32 @@ def test_a_target_that_is_far_off_or_lacks_a_covariate_is_named(tmp_path):
         == written["contrasts"]["target"]["risk_ratio"]
     )
     assert causalrff.load(tmp_path).results.study.sites == ("a", "b", "t")
+
+
+def test_the_target_s_gaps_are_filled_from_its_own_like_patients(heard):
+    """The heavy are older, and more often have no age on record."""
+    whole, random = older(8, 600), np.random.default_rng(0)
+    heavy = (whole.covariates[:, AGE] - 68) / 10 + 0.5 * random.standard_normal(600)
+    whole.covariates[:, WEIGHT] = 75 + 10 * heavy
+    gappy = replace(whole, covariates=whole.covariates.copy())
+    gappy.covariates[random.random(600) < np.where(heavy > 0, 0.7, 0.2), AGE] = np.nan
+    without, with_gaps = (
+        run(plan(target="t"), sites(slope=2) | {"t": each}).results.target.effect
+        for each in (whole, gappy)
+    )
+    assert with_gaps.estimate == pytest.approx(without.estimate, abs=0.15)
+    request = heard.requests["population"]["ab"]
+    sure, unsure = (
+        POPULATION.compute(Rows(heard.study, each, "ab"), request).covariance[-1]
+        for each in (whole, gappy)
+    )
+    assert unsure > 1.1 * sure
+
+
+def test_a_rare_level_is_not_copied_into_gaps():
+    covariates = np.r_[np.zeros(10), 1, 1, np.full(200, np.nan)][:, None]
+    random = np.random.default_rng(0)
+    assert filled(covariates, np.nan_to_num(covariates), np.zeros(1, int), 5, random).sum() == 2
 
 
 def files(folder):
