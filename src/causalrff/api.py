@@ -174,6 +174,8 @@ def run_simulation(
         raise InputError("the plan has [codes]. Give their table with --codes (codes= in Python).")
     if sources.codes and not plan.codes:
         raise InputError("the plan has no [codes], so it would use none. Add that line to its end.")
+    if fault := plan.target_fault(sources.names):  # or its file would be faulted for its columns
+        raise InputError(fault)
     sources, empty = sources.without_empty_sites(plan)
     with nullcontext() if transcript is None else transcribing(Path(transcript)) as wrap:
         unblind = partial(_unblind, seen, sources, empty)

@@ -146,7 +146,7 @@ def test_a_trial_is_carried_to_a_registry_whose_file_has_only_covariates(tmp_pat
     assert holds(found.effects[found.primary], 2.2)
     assert "keeps 300 rows" in cli("site", "check", study, data["registry"], "--target")
     with pytest.raises(InputError, match='"registry" is not one of the sites'):
-        causalrff.simulate(study, {"trial": data["trial"]})
+        causalrff.simulate(study, {"trial": data["trial"], "register": data["registry"]})
 
 
 @pytest.mark.slow
