@@ -134,6 +134,8 @@ CODE_WORLDS = {
     "reordered": Claims(reordered=True),
     "rare": Claims(confounders=60, skipped=300, among=700, strengths=(1.2, 1.2)),
     "small": Claims(rows=250, confounders=8, among=30),
+    "rare, event": Claims(2000, 2, 800, 50, 500, 200, strengths=(1.0, 1.6), binary=True),
+    "more codes than patients": Claims(1000, 3, 5000, 40, 2000, strengths=(1.0, 1.0)),
 }
 
 

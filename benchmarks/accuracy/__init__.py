@@ -39,6 +39,7 @@ class Target:
 class Section:
     blocks: dict[str, str]
     targets: list[Target] = field(default_factory=list)
+    page: str = "benchmarks.md"
 
 
 def reporting_seeds(count: int) -> range:

@@ -8,6 +8,7 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.accuracy import (
     arms,
+    claims,
     confounding,
     families,
     hard,
@@ -21,6 +22,7 @@ from benchmarks.accuracy import (
 from benchmarks.pages import fill
 
 MODULES = (ihdp, families, public, hard, confounding, shift, scale, survival, questions, arms)
+MODULES += (claims,)
 
 
 def main() -> None:
@@ -38,7 +40,7 @@ def main() -> None:
     for name in options.sections or sections:
         with threadpool_limits(1):
             section = sections[name]()
-        fill("benchmarks.md", section.blocks)
+        fill(section.page, section.blocks)
         print(*section.targets, sep="\n", flush=True)
         targets += section.targets
     sys.exit("\n".join(str(target) for target in targets if not target.met) or None)

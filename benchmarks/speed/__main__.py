@@ -4,8 +4,8 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from benchmarks.pages import fill, table
-from benchmarks.speed import compute, network
+from benchmarks.pages import fill, signed, table
+from benchmarks.speed import claims, compute, network
 from benchmarks.store import Figures, grid, measured
 
 # Release 0.1.0 in `network.distance`. Counts and bytes do not depend on the machine.
@@ -125,6 +125,29 @@ def distance(scale: float) -> str:
     return table(["Estimator", "Rounds", *times, "MB a site sends", "MB it receives"], rows)
 
 
+def _errors(found: Figures, *errors: float) -> list[str]:
+    return [signed(error / found["std_error"]) for error in errors]
+
+
+def codes(scale: float) -> str:
+    rows = []
+    for f in figures(claims.against_lasso, scale, outcome=["continuous", "binary"]):
+        cost = f"{f['seconds']:.0f}", f"{f['seconds'] / f['lasso']['seconds']:.2f}"
+        errors = _errors(f, f["error"], f["lasso"]["error"], f["crude_error"])
+        rows.append([f["outcome"], *cost, f"{f['gib']:.2f}", f["chosen"], *errors])
+    header = ["Outcome", "Seconds", "Of the lasso's time", "Peak GiB", "Codes chosen"]
+    return table([*header, "Error", "The lasso's", "The crude"], rows)
+
+
+def width(scale: float) -> str:
+    rows = []
+    for of, count, size in (("codes", "20,000", 50_000), ("covariates", "1,000", 4000)):
+        (f,) = figures(claims.at_limit, scale, of=[of], rows=[size])
+        cost = f"{f['seconds']:.0f}", f"{f['gib']:.2f}", *_errors(f, f["error"], f["crude_error"])
+        rows.append([f"{count} {of}", f"3 × {size * scale:,.0f}", *cost])
+    return table(["Study", "Patients", "Seconds", "Peak GiB", "Error", "The crude"], rows)
+
+
 def demo(scale: float) -> str:
     return f"`causalrff demo` takes {figures(compute.demo, scale)[0]['seconds']:.0f} seconds."
 
@@ -136,6 +159,7 @@ SECTIONS = {
         *(sites, hospitals, service, pooling, rows),
     )
 }
+SECTIONS |= {"codes": codes, "width": width}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -1,4 +1,4 @@
-"""A study of thousands of codes, against a cross-validated lasso propensity on the pooled rows."""
+"""Wide studies: thousands of codes against a pooled lasso propensity, and the plan's limits."""
 
 import time
 from collections.abc import Iterator
@@ -11,8 +11,11 @@ from sklearn.linear_model import LogisticRegressionCV
 
 import causalrff
 from benchmarks.code_worlds import Claims, CodeWorld
-from benchmarks.speed.commands import command, scratch
+from benchmarks.speed.commands import command, scratch, simulation
 from benchmarks.store import Figures
+from benchmarks.worlds import REPORTING_SEED, TEST_ROWS, Sample, World, continuous
+from causalrff.common.models.likelihoods import sigmoid
+from causalrff.common.study import limits
 
 _PLAN = """\
 name = "claims"
@@ -64,22 +67,51 @@ def _lasso(world: CodeWorld) -> Figures:
     return {"seconds": seconds, "error": estimate - world.truth}
 
 
-def against_lasso(scale: float, outcome: str, seed: int) -> Figures:
+def _timed(world: World) -> Figures:
+    """The whole command over gRPC for a `world`, its estimate's error, and any chosen codes."""
+    coded = isinstance(world, CodeWorld)
+    with _simulation(world) if coded else simulation(world, "parquet") as (arguments, out):
+        cost = command(*arguments, "--transport", "grpc")
+        result = causalrff.load(out)
+    found = result.effects["doubly_robust"]
+    return cost | {
+        "error": found.estimate - world.truth,
+        "std_error": found.std_error,
+        "crude_error": result.effects["crude"].estimate - world.truth,
+        "chosen": len(result.results.codes.chosen) if coded else 0,
+    }
+
+
+def against_lasso(scale: float, outcome: str) -> Figures:
     """The whole command over gRPC, and the lasso on the same rows already in memory.
 
     Three sites have 50,000 rows times the `scale`, 5,000 codes, and an `outcome` of that type.
     """
     rows, binary = int(50_000 * scale), outcome == "binary"
-    world = Claims(rows, codes=5000, confounders=30, among=500, binary=binary)(seed)
-    with _simulation(world) as (arguments, out):
-        ours = command(*arguments, "--transport", "grpc")
-        result = causalrff.load(out)
-    found = result.effects["doubly_robust"]
-    chosen = np.isin(world.tables[0].names, result.results.codes.chosen)
-    return {
-        "ours": ours | {"error": found.estimate - world.truth},
-        "lasso": _lasso(world),
-        "std_error": found.std_error,
-        "chosen": int(chosen.sum()),
-        "confounders": int(np.sum(chosen & world.effects.all(axis=0))),
-    }
+    world = Claims(rows, codes=5000, confounders=30, among=500, binary=binary)(REPORTING_SEED)
+    return _timed(world) | {"lasso": _lasso(world)}
+
+
+def _wide_world(rows: int) -> World:
+    """Three sites of so many `rows`, with the most covariates. Half are binary, and ten confound."""
+    random, half = np.random.default_rng(REPORTING_SEED), limits.MAX_COVARIATES // 2
+    some = random.permutation(2 * half)[:10]
+
+    def sample(count: int) -> Sample:
+        x = np.hstack([random.normal(size=(count, half)), random.random((count, half)) < 0.5])
+        z = np.where(some < half, x[:, some], 2 * x[:, some] - 1)
+        treatment = (random.random(count) < sigmoid(0.25 * z.sum(axis=1))).astype(float)
+        control, effect = 0.4 * z.sum(axis=1), 1 + 0.5 * z[:, 0]
+        outcome = random.normal(control + treatment * effect)
+        return Sample(x, treatment, outcome, control, control + effect)
+
+    covariates = continuous(half) + [{"type": "binary"}] * half
+    return World([sample(rows) for _ in range(3)], sample(TEST_ROWS), covariates)
+
+
+def at_limit(scale: float, of: str, rows: int) -> Figures:
+    """Three sites of so many `rows` times the `scale`, with the most `of` codes or covariates."""
+    if of == "codes":
+        claims = Claims(int(rows * scale), codes=limits.MAX_CODES, confounders=30, among=500)
+        return _timed(claims(REPORTING_SEED))
+    return _timed(_wide_world(int(rows * scale)))

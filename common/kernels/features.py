@@ -10,6 +10,9 @@ from causalrff.common.records import Array, Record
 
 # A site's level is standardised, so a variance of 1 leaves the shared level free.
 _LEAST_LEVEL_VARIANCE = 1.0
+# Enough for 200 continuous covariates with gaps. A fit's cost grows with the cube of its features,
+# and only the baseline needs every column in order to remove confounding.
+_MOST_EFFECT_FEATURES = 700
 _BY_FEATURE = "rotation", "offset", "part", "block"
 
 
@@ -146,7 +149,8 @@ def principal_features(
         slopes = slope * np.maximum(relevance, part.least_relevance)[standardiser.owner]
         scale = np.concatenate([slopes, each, each]) * tie_break
         variances, axes = _principal_axes(raw_covariance * np.outer(scale, scale), cosine)
-        kept = min(most, int(np.sum(variances * part.information > least)))
+        room = min(most, _MOST_EFFECT_FEATURES) if index else most
+        kept = min(room, int(np.sum(variances * part.information > least)))
         rotation = scale[:, None] * axes[:, :kept]
         level = np.sqrt(max(constant**2, _LEAST_LEVEL_VARIANCE)) if index == 0 else constant
         rotations += [np.zeros((len(scale), 1)), rotation]
