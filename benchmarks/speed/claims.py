@@ -93,7 +93,7 @@ def against_lasso(scale: float, outcome: str) -> Figures:
 
 
 def _wide_world(rows: int) -> World:
-    """Three sites of so many `rows`, with the most covariates. Half are binary, and ten confound."""
+    """Three sites of so many `rows`, with the most covariates. Half are binary; ten confound."""
     random, half = np.random.default_rng(REPORTING_SEED), limits.MAX_COVARIATES // 2
     some = random.permutation(2 * half)[:10]
 

@@ -24,6 +24,7 @@ from causalrff.common.queries.blind import BlindQuery, blind
 from causalrff.common.queries.catalogue import queries_at
 from causalrff.common.queries.codes import CHOOSING
 from causalrff.common.queries.codes.choice import CHOICE, chosen_in
+from causalrff.common.queries.codes.covariates import coded_rows
 from causalrff.common.queries.feasibility import FEASIBILITY
 from causalrff.common.queries.rows import Rows
 from causalrff.common.records import Record
@@ -84,7 +85,7 @@ class Gate:
         if self._coded is None:
             if (choice := self._books.committed(CHOICE)) is None:
                 raise Refusal(wire.BAD_REQUEST, "the codes have not been chosen")
-            rows = self._rows.with_codes(chosen_in(choice))
+            rows = coded_rows(self._rows, chosen_in(choice))
             self._coded = Gate(rows, self._policy, self._books, self._masks.given(choice))
             self._blind = None
         return self._coded

@@ -80,7 +80,7 @@ class Table:
             whole = f" of {self.height:,}" if self.height else ""
             activity.debug("reading %s: %s rows", self.name, f"{rows:,}{whole}")
             if batch.height:
-                yield pl.DataFrame(map(plain, batch))
+                yield pl.DataFrame(list(map(plain, batch)))  # polars cuts an iterator at 1,000
         if not rows:
             self.raise_faults()
             raise self.error("is empty below the header. Export it again, with its rows.")

@@ -74,7 +74,7 @@ def _write(batches: Iterable[pl.DataFrame], path: Path, separator: str | None) -
             file.write(packed.getbuffer())
             return
         for number, batch in enumerate(batches):
-            safe = pl.DataFrame(map(plain, batch))
+            safe = pl.DataFrame(list(map(plain, batch)))
             safe = safe.select(_as_text(safe))
             safe.columns = _distinct([keep_as_text(name) for name in batch.columns])
             safe.write_csv(file, separator=separator, include_header=number == 0)

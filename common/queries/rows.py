@@ -15,7 +15,6 @@ from causalrff.common.records import Array
 from causalrff.common.study.blind import blind_cohort, blind_study
 from causalrff.common.study.cohort import Cohort
 from causalrff.common.study.plan import Study
-from causalrff.common.study.with_codes import coded_cohort, coded_study
 
 CHUNK_ROWS = 2048  # a chunk's features, about 3 MB, stay in the processor's cache
 DEFAULT_CACHE_BYTES = 1 << 30
@@ -112,15 +111,10 @@ class Rows:
 
     def blind(self) -> "Rows":
         """The same patients without their outcomes, which then decide not even their order."""
-        return self._as(blind_study(self.study), blind_cohort(self.cohort, self.study))
+        return self.recast(blind_study(self.study), blind_cohort(self.cohort, self.study))
 
-    def with_codes(self, chosen: list[str]) -> "Rows":
-        """The same patients, with the `chosen` codes among their covariates."""
-        found = self._as(coded_study(self.study, chosen), coded_cohort(self.cohort, chosen))
-        found.coded = self.coded
-        return found
-
-    def _as(self, study: Study, cohort: Cohort) -> "Rows":
+    def recast(self, study: Study, cohort: Cohort) -> "Rows":
+        """The same site's, for another form of its `study` and `cohort`."""
         return Rows(
             study,
             cohort,

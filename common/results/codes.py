@@ -5,7 +5,7 @@ from causalrff.common.results.estimates import Count, Entry
 
 class SiteCodes(Entry):
     common: int  # the codes that at least min_cell of its patients have
-    patients_without: Count  # those in the study who have no code
+    patients_without: Count  # those in the study who have no code, down to a multiple of min_cell
     unmatched_ids: Count  # in its table of codes, but not in its table of patients
 
 

@@ -1,15 +1,11 @@
 """A study once its codes are chosen: they, and the number of codes, are further covariates."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from itertools import takewhile
 from typing import Any
 
-import numpy as np
-
 from causalrff.common.study import limits
 from causalrff.common.study.codes import CODE_COUNT, CODE_PREFIX
-from causalrff.common.study.cohort import Cohort
 from causalrff.common.study.plan import Covariate, Study
 
 
@@ -34,10 +30,3 @@ def plan_of(study: Study) -> Study:
     own = dict(takewhile(lambda each: each[0] != CODE_COUNT, study.covariates.items()))
     changes: dict[str, Any] = {"covariates": own}
     return Study.model_construct(**(dict(study) | changes))
-
-
-def coded_cohort(cohort: Cohort, chosen: Sequence[str]) -> Cohort:
-    """A `cohort` with the covariates that `coded_study` adds for these `chosen` codes."""
-    assert cohort.code_table
-    added = cohort.code_table.covariates(chosen)
-    return replace(cohort, covariates=np.hstack([cohort.covariates, added]))

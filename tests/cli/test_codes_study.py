@@ -57,7 +57,7 @@ def test_from_the_check_to_a_prediction(cli, files, tmp_path):
     _, *others = (WORLD.tables[0].names[at] for at in np.flatnonzero(WORLD.effects[1]))
     assert set(found.chosen[:3]) == {HOSTILE, *others} and len(found.chosen) < 7
     assert effect.ci_low < WORLD.truth < effect.ci_high < result.effects["crude"].ci_low
-    assert found.sites["site001"].patients_without == np.sum(WORLD.tables[1].counts == 0) > 0
+    assert found.sites["site001"].patients_without == np.sum(WORLD.tables[1].counts == 0) // 5 * 5
     assert result.results.manifest.plan_hash == result.model.study.plan_hash
     assert f"'{HOSTILE}" in (tmp_path / "out/codes.csv").read_text()
     page = (tmp_path / "out/report.html").read_text()

@@ -12,11 +12,12 @@ from causalrff.common.queries.base import Unasked
 from causalrff.common.queries.census import CENSUS
 from causalrff.common.queries.codes.cells import CODE_CELLS
 from causalrff.common.queries.codes.choice import CODE_CHOICE, ChoiceRequest
+from causalrff.common.queries.codes.covariates import coded_rows
 from causalrff.common.queries.codes.links import CODE_LINKS
 from causalrff.common.queries.codes.offsets import code_offsets
 from causalrff.common.queries.codes.residuals import HomeResiduals
 from causalrff.common.queries.codes.sums import CodeSums
-from causalrff.common.queries.codes.vocabulary import CODE_PRESENCE, CodeNames
+from causalrff.common.queries.codes.vocabulary import CODE_CENSUS, CODE_PRESENCE, CodeNames
 from causalrff.common.queries.rows import Rows
 from causalrff.common.queries.tally import TALLY
 from causalrff.common.study.code_table import CodeTable
@@ -186,3 +187,21 @@ def test_offsets_are_never_the_residuals_of_a_few_who_alone_have_codes(holders, 
     has = csr_array([np.isin(range(120), np.concatenate(held)), np.zeros(120, bool)])
     rows = Rows(STUDY, replace(cohort, code_table=CodeTable(("only",), has)), "a")
     assert code_offsets(rows, cohort.outcome, 5).any() == sent
+
+
+def test_the_number_of_codes_less_the_chosen_ones_is_not_the_one_patient_with_another():
+    cohort = clinics(lambda site, treated, controls: {"rare": treated[:1]})["a"]
+    rows = coded_rows(Rows(STUDY, cohort, "a"), [f"common {at}" for at in range(6)])
+    count, *chosen = rows.cohort.covariates[:, -7:].T
+    left = count - np.sum(chosen, axis=0)
+    assert np.bincount(cohort.treatment.astype(int), left > 0).min() >= 5
+    assert 0 <= np.min(count - cohort.code_table.counts) < np.mean(left) < 0.5
+
+
+def test_the_patients_without_a_code_do_not_confirm_a_guess():
+    def reply(holders):
+        has = csr_array([np.arange(120) < 61 + holders, np.zeros(120, bool)])
+        cohort = replace(cohorts(STUDY)["a"], code_table=CodeTable(("either",), has))
+        return int(CODE_CENSUS.compute(Rows(STUDY, cohort, "a", min_cell=5), Unasked()).without)
+
+    assert {reply(holders) for holders in range(5)} == {55}

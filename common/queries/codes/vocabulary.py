@@ -70,16 +70,16 @@ class CodeNames(Record):
 class CodeCensus(Record):
     census: SiteCensus
     unmatched: Array  # (), coded: the ids that have codes but no patient
-    without: Array  # (), coded: the patients who have no code
+    without: Array  # (), coded and rounded down: the patients who have no code
     common: Array  # (2,): how many `common_codes` there are, and their words as `CodeNames`
 
 
 class CodeCensusQuery(OwnQuery[Unasked, CodeCensus]):
     name = "code_census"
     sends = (
-        "The census. Also how many ids in the table of codes match no patient, and how many "
-        "patients have no code, with 'few' for a count under min_cell; and how many codes at least "
-        "min_cell patients have, and the length of their names."
+        "The census. Also how many ids in the table of codes match no patient, and about how "
+        "many patients have no code, with 'few' for a count under min_cell; and how many codes at "
+        "least min_cell patients have, and the length of their names."
     )
     max_rounds = 1
     request = Unasked
@@ -101,10 +101,12 @@ class CodeCensusQuery(OwnQuery[Unasked, CodeCensus]):
     def compute(self, rows: Rows, request: Unasked) -> CodeCensus:
         table = code_table(rows)
         common = common_codes(table, rows.min_cell)
+        without, step = coded(np.sum(table.counts == 0), rows.count, rows.min_cell), rows.min_cell
         return CodeCensus(
             CENSUS.compute(rows, request),
             coded(np.array(table.unmatched), 0, rows.min_cell),
-            coded(np.sum(table.counts == 0), rows.count, rows.min_cell),
+            # Exact, it would leave a rare code's patients when the common ones' were taken off.
+            np.where(without > 0, without - without % max(step, 1), without),
             np.array([len(common), len(CodeNames.of(common).text)]),
         )
 

@@ -94,9 +94,9 @@ def _data_warnings(plan: Study, codes: ChosenCodes) -> Iterator[Caution]:
     if without := {site: int(each.without) for site, each in sites.items() if each.without}:
         yield Caution(
             code="patients_without_codes",
-            message=f"Some patients have no code ({_at_sites(without)}). They stay in the study, "
-            f"with 0 as their {CODE_COUNT}. If their codes are unknown instead, any confounding "
-            "by those codes remains.",
+            message=f"Some patients have no code ({_at_sites(without, 'about ')}). They stay in "
+            f"the study, with 0 as their {CODE_COUNT}. If their codes are unknown instead, any "
+            "confounding by those codes remains.",
         )
 
 
@@ -109,9 +109,11 @@ def unmatched_warning(count: str) -> Caution:
     )
 
 
-def _at_sites(counts: dict[str, int], most: int = 5) -> str:
+def _at_sites(counts: dict[str, int], about: str = "", most: int = 5) -> str:
     def words(count: int) -> str:
-        return f"{count:,}" if count > 0 else "nearly all" if count == ALL_BUT_FEW else "a few"
+        if count > 0:
+            return f"{about}{count:,}"
+        return "nearly all" if count == ALL_BUT_FEW else "a few"
 
     phrases = [f"{words(count)} at {quoted(site)}" for site, count in counts.items()]
     rest = f"; and some at {counted(len(phrases) - most, 'more site')}"
