@@ -233,23 +233,19 @@ class Lender:
         for turn, step in enumerate(steps):
             if [each.step.digest for each in self._followed[turn : turn + 1]] != [step.digest]:
                 del self._followed[turn:]
-                design, own = (
-                    self._design(step.terms, step.wanted),
-                    step.wanted.features(self._own_shared),
-                )
-                centre, terms = (
-                    np.zeros(len(design.part)),
-                    slice(design.features.size, design.shareable),
-                )
-                centre[:own], centre[terms] = step.mean[:own], step.term_weights
-                departures = self._departures(step.terms, step.wanted)
-                weights = departures.weights(centre * self._loading(design))
-                # Terms without weight would only slow every later pass.
-                used = np.ones(len(weights), bool)
-                used[terms] = step.term_weights != 0
-                kept = self._design(step.terms[used[terms]], step.wanted)
-                self._followed.append(_Followed(step, kept, weights[used]))
+                self._followed.append(self._taken(step))
         del self._followed[len(steps) :]
+
+    def _taken(self, step: NewtonStep) -> _Followed:
+        """The site's own version of the group's next `step`."""
+        design, own = self._design(step.terms, step.wanted), step.wanted.features(self._own_shared)
+        centre, terms = np.zeros(len(design.part)), slice(design.features.size, design.shareable)
+        centre[:own], centre[terms] = step.mean[:own], step.term_weights
+        weights = self._departures(step.terms, step.wanted).weights(centre * self._loading(design))
+        # Terms without weight would only slow every later pass.
+        used = np.ones(len(weights), bool)
+        used[terms] = step.term_weights != 0
+        return _Followed(step, self._design(step.terms[used[terms]], step.wanted), weights[used])
 
     def _design(self, terms: Array, wanted: Wanted = Wanted.ALL) -> Design:
         leading = LEADING_FEATURES if wanted == Wanted.LEADING else None
@@ -300,35 +296,28 @@ class FitQuery(SummedQuery[FitRequest, LentLosses]):
 
     def reply_shapes(self, study: Study, request: FitRequest) -> Shapes:
         shapes: Shapes = {}
-        for index, (known, size) in enumerate(
-            map(partial(request.sizes, study), range(len(request.wanted)))
-        ):
+        for index in range(len(request.wanted)):
+            known, size = request.sizes(study, index)
             entries = triangle_size(size) - triangle_size(known)
             own = {"precision": (entries,), "shift": (size,), "totals": (3,)}
             shapes |= {f"models#{index}.{name}": shape for name, shape in own.items()}
         return shapes
 
     def compute(self, rows: Rows, request: FitRequest) -> LentLosses:
-        found = []
-        for index, wanted in enumerate(request.wanted):
-            if wanted == Wanted.NOTHING:
-                found.append(LentLoss(np.zeros(0), np.zeros(0), np.zeros(3)))
-                continue
-            lender, (known, _) = (
-                Lender.at(rows, request.state, index),
-                request.sizes(rows.study, index),
-            )
-            model = lender.model
-            loss = lender.lent(request.terms_of(index), Wanted(wanted)) * model.noise
-            used = np.count_nonzero(~np.isnan(model.targets[rows.leading(LENDING_CHUNKS)]))
-            squares = loss.squares if model.likelihood.is_quadratic else 0
-            totals = np.array(
-                [squares, used * model.worth, model.unsettled(lender.path, LENDING_CHUNKS)]
-            ) * bool(lender.shared)
-            found.append(
-                LentLoss(triangle(loss.precision)[triangle_size(known) :], loss.shift, totals)
-            )
-        return LentLosses(tuple(found))
+        return LentLosses(tuple(_lent_loss(rows, request, at) for at in range(len(request.wanted))))
+
+
+def _lent_loss(rows: Rows, request: FitRequest, index: int) -> LentLoss:
+    if (wanted := Wanted(request.wanted[index])) == Wanted.NOTHING:
+        return LentLoss(np.zeros(0), np.zeros(0), np.zeros(3))
+    lender = Lender.at(rows, request.state, index)
+    model, known = lender.model, request.sizes(rows.study, index)[0]
+    loss = lender.lent(request.terms_of(index), wanted) * model.noise
+    used = np.count_nonzero(~np.isnan(model.targets[rows.leading(LENDING_CHUNKS)]))
+    squares = loss.squares if model.likelihood.is_quadratic else 0
+    totals = np.array([squares, used * model.worth, model.unsettled(lender.path, LENDING_CHUNKS)])
+    precision = triangle(loss.precision)[triangle_size(known) :]
+    return LentLoss(precision, loss.shift, totals * bool(lender.shared))
 
 
 FIT = FitQuery()

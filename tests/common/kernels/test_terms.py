@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from causalrff.common.errors import MalformedError
-from causalrff.common.kernels.inputs import Inputs
+from causalrff.common.kernels.inputs import VALUE, Inputs
+from causalrff.common.kernels.ranks import rank_scale
 from causalrff.common.kernels.terms import Factor, Shape, Term, Terms, factor_values
 
 NONE = np.zeros(0, np.int64)
@@ -34,3 +35,19 @@ def test_a_term_out_of_range_is_refused(place, value):
     table[1, place] = value
     with pytest.raises(MalformedError):
         Terms(table).check(FLAGS, 2)
+
+
+def test_a_row_s_bin_says_which_steps_hold():
+    knots = np.array([-1.0, 0.0, 1.0])
+    scale = rank_scale(knots, np.array([16, 50, 84]), 100, np.zeros(2))
+    inputs = Inputs(np.arange(2), np.array([VALUE, 1]), np.array([0]), (scale,))
+    covariates = np.array([[-2, 0], [-1, 1], [0.5, np.nan], [1, 1], [np.nan, 0]])
+    values = inputs.values(covariates)
+    bins = inputs.bins(covariates, values)
+    for at, knot in [(0, 0), (0, 1), (0, 2), (1, 0)]:
+        above, below = (
+            factor_values(Factor(at, shape, knot), inputs, covariates, values)
+            for shape in (Shape.ABOVE, Shape.BELOW)
+        )
+        np.testing.assert_array_equal(bins[:, at] > knot + 1, above)
+        np.testing.assert_array_equal(bins[:, at] == 0, ~above & ~below)
