@@ -17,13 +17,13 @@ from causalrff.common.records import Array
 _SMALL_TREES: dict[str, Any] = {"num_leaves": 8, "learning_rate": 0.05, "n_estimators": 200}
 
 
-def double_ml(world: World) -> tuple[float, Array]:
-    """DoubleML's average effect in the `world`, with LightGBM and five folds.
+def double_ml(world: World, cores: int = 1) -> tuple[float, Array]:
+    """DoubleML's average effect in the `world`, with LightGBM on so many `cores` and five folds.
 
     Also the test patients' effects, from the arms' outcome models averaged over the folds.
     """
     outcome, treatment, covariates, test = pooled_rows(world)
-    settings = _SMALL_TREES | {"n_jobs": 1, "random_state": 0, "verbose": -1}
+    settings = _SMALL_TREES | {"n_jobs": cores, "random_state": 0, "verbose": -1}
     data = DoubleMLData.from_arrays(covariates, outcome, treatment)
     learners = LGBMRegressor(**settings), LGBMClassifier(**settings)
     peer = DoubleMLIRM(data, *learners, draw_sample_splitting=False)

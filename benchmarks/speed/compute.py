@@ -3,7 +3,10 @@
 Each function takes a `scale`, by which its numbers of rows or sites are multiplied.
 """
 
+import os
 import time
+from collections.abc import Callable
+from operator import itemgetter
 
 import numpy as np
 import polars as pl
@@ -16,6 +19,7 @@ from benchmarks.store import Figures
 from benchmarks.stroke import STUDY, stroke_sites
 from benchmarks.worlds import REPORTING_SEED, TEST_ROWS, Sample, World, continuous, family_world
 from causalrff.common.models.likelihoods import sigmoid
+from causalrff.common.records import Array
 
 
 def narrow_world(rows: int, binary: bool) -> World:
@@ -40,7 +44,8 @@ def narrow_world(rows: int, binary: bool) -> World:
 def against_pooling(scale: float, covariates: int, outcome: str) -> Figures:
     """The whole command over gRPC, and the peers' fits on the same rows already in memory.
 
-    The world has 8 or 20 `covariates`, and an `outcome` of that type.
+    The world has 8 or 20 `covariates`, and an `outcome` of that type. Our few seconds are the
+    median of three runs. DoubleML has the better of one core and all, since threads can slow it.
     """
     rows, binary = int(35_000 * scale), outcome == "binary"
     if covariates == 8:
@@ -48,16 +53,22 @@ def against_pooling(scale: float, covariates: int, outcome: str) -> Figures:
     else:
         world = family_world(REPORTING_SEED, [rows] * 3, [0] * 3, inputs=covariates, binary=binary)
     with simulation(world, "csv") as (arguments, out):
-        ours = command(*arguments, "--transport", "grpc")
-        found = {"ours": ours | {"pehe": world.root_pehe(causalrff.load(out))}}
-    for name, effects in [
-        ("forest", lambda: pooled_effects(boosted_causal_forest(), world)),
-        ("double_ml", lambda: double_ml(world)[1]),
-    ]:
+        times = [command(*arguments, "--transport", "grpc")["seconds"] for _ in range(3)]
+        ours = {"seconds": np.median(times), "pehe": world.root_pehe(causalrff.load(out))}
+
+    def timed(effects: Callable[[], Array]) -> Figures:
         began = time.perf_counter()
         pehe = np.sqrt(np.mean((effects() - world.test.effect) ** 2))
-        found[name] = {"seconds": time.perf_counter() - began, "pehe": pehe}
-    return found
+        return {"seconds": time.perf_counter() - began, "pehe": pehe}
+
+    def boosted(cores: int) -> Figures:
+        return timed(lambda: double_ml(world, cores)[1])
+
+    return {
+        "ours": ours,
+        "double_ml": min(map(boosted, {1, os.cpu_count() or 1}), key=itemgetter("seconds")),
+        "forest": timed(lambda: pooled_effects(boosted_causal_forest(), world)),
+    }
 
 
 def growing_rows(scale: float, rows: int) -> Figures:
