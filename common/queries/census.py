@@ -113,6 +113,11 @@ class Roster(Checked):
         return np.asarray(has @ (has.sum(axis=0) - 1) == 0)
 
     @cached_property
+    def differences_hide_events(self) -> bool:
+        """Not if one site has all of an arm, and could take it off a difference between arms."""
+        return not (self.across_sites and self.shares_no_arm.any())
+
+    @cached_property
     def arm_shares(self) -> Array:
         """(arms,), over the `comparable` sites."""
         counts = self.arms[self.comparable].sum(axis=0)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from causalrff.common.privacy.cells import LEAST_MIN_CELL, ROWS_PER_WEIGHT, is_small
+from causalrff.common.queries.scoring.score import ScoreQuery
 from tests.promise.clinics import STAGE, cohorts, plan, transcript, values
 
 ROWS = 96
@@ -36,6 +37,24 @@ def test_its_few_events_are_in_no_sum():
     assert np.all(tally["outcome"][:2, 1] < 0)
     assert not score["averages.crude.sums"][:, 2:].any()
     assert not values(heard, "site_score")
+
+
+def test_the_only_other_site_cannot_take_its_own_share_off_and_count_them(monkeypatch):
+    keys = {"estimand": "att", "sites": ["a", "b"], "subgroups": ["smoker"]}
+    study = plan("binary", external_controls=True, model={"frequencies": 16}, **keys)
+    sites, sent, compute, errors = cohorts(study, ROWS, (1, 1)), {}, ScoreQuery.compute, []
+    sites["a"].treatment[:], sites["b"].treatment[:] = 1, 0
+    monkeypatch.setattr(
+        ScoreQuery, "compute", lambda *given: sent.setdefault(given[1].site, compute(*given))
+    )
+    for events in range(1, LEAST_MIN_CELL):
+        sites["a"].outcome[:] = np.arange(ROWS) < events
+        sent.clear()
+        transcript(study, sites)
+        own, (subgroups,) = sent["a"].averages, sent["a"].subgroups
+        errors.append(own.adjusted.sums[0, 1, -1] - own.model[0, 1] - events)
+        assert not subgroups.averages.adjusted.sums.any()
+    assert np.std(errors) > 0.5
 
 
 def test_the_few_events_of_a_site_with_one_arm_are_not_left_by_the_other_sites_figures():

@@ -142,7 +142,7 @@ class ScoredSite:
         adjusted = plain = Nuisances(
             found.covariates,
             found.arm.astype(int),
-            (outcome - origin) / unit,
+            (outcome - origin) / unit + self._blur(index, len(outcome)),
             self._means(held_out),
             propensity,
             recorded,
@@ -178,6 +178,18 @@ class ScoredSite:
         return ScoredChunk(
             found.at, plain, adjusted, complete, self._means(fitted), departures, errors
         )
+
+    def _blur(self, index: int, size: int) -> Array:
+        """Secret noise for the `size` outcomes of chunk `index`, if nothing else hides few events.
+
+        Over an arm it varies as a count of `min_cell` would, and the scores' variance includes it.
+        """
+        roster = self.layout.roster
+        min_cell = roster.reporting_min_cell
+        if roster.differences_hide_events or not self._vote.few_events or min_cell <= 1:
+            return np.zeros(size)
+        in_arm = max(roster.recorded[:, self.rows.arms.argmax()].sum(), 1)
+        return self.rows.random("blur", index).normal(0, (min_cell / in_arm) ** 0.5, size)
 
     def _errors(self, index: int, predictions: Array, patients: Nuisances) -> ModelErrors:
         def of_logit(name: str) -> Array:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from causalrff.common.estimands.scores import ESTIMANDS, primary_place
+from causalrff.common.kernels.inputs import MISSING
 from causalrff.common.privacy.cells import is_small, padded
 from causalrff.common.queries.cell_counts import subgroup_classes
 from causalrff.common.queries.describe import Basis
@@ -28,11 +29,15 @@ def subgroup_rules(study: Study, basis: Basis, roles: Roles) -> list[SubgroupRul
     """Those for each of the `study`'s subgroups, under a `basis` and these `roles`."""
     owners = np.array([covariate for covariate, _ in subgroup_classes(study)])
     flags = basis.shared.clearance.rare_subgroups & (roles.min_cell > 1)
-    found = []
+    found, inputs = [], basis.layout.inputs
     for covariate in map(list(study.covariates).index, study.subgroups):
         own = flags.reshape(-1, len(owners))[:, owners == covariate]
         few_events = study.outcome.kind.is_risk and own.any()
-        found.append(SubgroupRules(covariate, own[0], bool(roles.total_guarded or few_events)))
+        rare, guarded = own[0], bool(roles.total_guarded or few_events)
+        if guarded and not basis.layout.roster.differences_hide_events:
+            is_lacked = np.any((inputs.covariate == covariate) & (inputs.code == MISSING))
+            rare = np.append(np.ones(len(rare) - 1, bool), is_lacked or rare[-1])
+        found.append(SubgroupRules(covariate, rare, guarded))
     return found
 
 

@@ -125,12 +125,13 @@ class FollowedSite(ScoredSite):
     def _scored(self, index: int) -> ScoredChunk:
         found = super().chunk(index)
         outcomes, held_out = self._seen(index, found).risks()[:, -1], found.plain.expected
+        blur = self._blur(index, len(outcomes))
 
         def risk(relative: Array) -> Array:
             return self._hazards(index, relative).risk[..., -1]
 
         def at_horizon(patients: Nuisances) -> Nuisances:
-            seen = np.where(np.isnan(patients.outcome), np.nan, outcomes)
+            seen = np.where(np.isnan(patients.outcome), np.nan, outcomes + blur)
             return replace(patients, outcome=seen, expected=risk(patients.expected))
 
         plain = at_horizon(found.plain)

@@ -117,12 +117,17 @@ def _left_out(study: Study, scores: Scores) -> Iterator[Caution]:
         for name, sums in zip(study.subgroups, scores.totals.subgroups, strict=True)
         if sums.averages.rows[:, SCORED].sum() < everybody - 0.5
     ]:
-        yield Caution(
-            code="subgroup_withheld",
-            message=f"A level of {listed(short, 5)}, or lacking it, picks out very few patients. "
+        message = (
+            f"A level of {listed(short, 5)}, or lacking it, picks out very few patients. "
             "They are left out of its subgroups, with a few others so that subtraction cannot "
-            "find them. All of them count in the overall estimate.",
+            "find them. All of them count in the overall estimate."
         )
+        if not roster.differences_hide_events and study.outcome.kind.is_risk:
+            message = (
+                f"No effects are given by {listed(short, 5)}. A subgroup has few patients or "
+                "events in an arm, which the site that has all of an arm could work out."
+            )
+        yield Caution(code="subgroup_withheld", message=message)
 
 
 def _units(
