@@ -42,19 +42,19 @@ def test_its_few_events_are_in_no_sum():
 def test_the_only_other_site_cannot_take_its_own_share_off_and_count_them(monkeypatch):
     keys = {"estimand": "att", "sites": ["a", "b"], "subgroups": ["smoker"]}
     study = plan("binary", external_controls=True, model={"frequencies": 16}, **keys)
-    sites, sent, compute, errors = cohorts(study, ROWS, (1, 1)), {}, ScoreQuery.compute, []
+    sites, sent, compute, counted = cohorts(study, ROWS, (1, 1)), {}, ScoreQuery.compute, []
     sites["a"].treatment[:], sites["b"].treatment[:] = 1, 0
     monkeypatch.setattr(
         ScoreQuery, "compute", lambda *given: sent.setdefault(given[1].site, compute(*given))
     )
-    for events in range(1, LEAST_MIN_CELL):
-        sites["a"].outcome[:] = np.arange(ROWS) < events
+    for patient in range(10):
+        sites["a"].outcome[:] = np.arange(ROWS) == patient
         sent.clear()
         transcript(study, sites)
         own, (subgroups,) = sent["a"].averages, sent["a"].subgroups
-        errors.append(own.adjusted.sums[0, 1, -1] - own.model[0, 1] - events)
+        counted.append(own.adjusted.sums[0, 1, -1] - own.model[0, 1])
         assert not subgroups.averages.adjusted.sums.any()
-    assert np.std(errors) > 0.5
+    assert np.std(counted) > 0.5 * LEAST_MIN_CELL**0.5
 
 
 def test_the_few_events_of_a_site_with_one_arm_are_not_left_by_the_other_sites_figures():
