@@ -1,7 +1,10 @@
 """What the two ends of a connection agree on."""
 
 import ipaddress
+import sys
+from contextlib import suppress
 
+from causalrff.common.study.limits import MAX_SITES
 from causalrff.proto.limits import FRAME_BYTES
 
 PROTOCOL = "2"
@@ -12,6 +15,9 @@ INSTANCE_KEY = "causalrff-instance"
 # A ping queues behind a large message on a slow link, so a short wait would cut sound connections.
 PING_SECONDS = 30.0
 PING_WAIT_SECONDS = 60.0
+
+# A site is a socket to the coordinator, and about six files to a process that simulates it.
+_OPEN_FILES = 8 * MAX_SITES
 
 Options = list[tuple[str, int | str]]
 
@@ -44,6 +50,18 @@ def client_options(proxy: str | None) -> Options:
         ("grpc.enable_retries", 0),
         ("grpc.http_proxy", proxy) if proxy else ("grpc.enable_http_proxy", 0),
     ]
+
+
+def allow_many_connections() -> None:
+    """Raise this process's limit on open files, if it may. A shell gives 1,024, or 256 on macOS."""
+    if sys.platform != "win32":  # which has no such limit on sockets
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(_OPEN_FILES, hard)
+        if soft != resource.RLIM_INFINITY and soft < wanted:
+            with suppress(ValueError, OSError):  # a small study needs none of it
+                resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 def is_loopback(host: str) -> bool:

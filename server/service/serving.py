@@ -15,7 +15,7 @@ from causalrff.common.errors import InputError, RunError
 from causalrff.common.storage import keys
 from causalrff.common.storage.durable import sole_use
 from causalrff.common.storage.logs import log
-from causalrff.proto.channels import server_options
+from causalrff.proto.channels import allow_many_connections, server_options
 from causalrff.proto.v1 import causalrff_pb2_grpc as rpc
 from causalrff.server.service.access import Access, Call
 from causalrff.server.service.coordinator import Coordinator
@@ -57,6 +57,7 @@ async def serving(folder: CoordinatorFolder, host: str, port: int) -> AsyncItera
     busy = f"another coordinator is already serving from {folder.path}."
     with sole_use(folder.lock_file, busy), threadpool_limits(1):
         folder.status_file.unlink(missing_ok=True)
+        allow_many_connections()
         coordinator = Coordinator(folder)
         access = Access(folder.members, coordinator.metrics, coordinator.mismatched)
         checks = _Health(access)

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import random
+import resource
 import signal
 import struct
 import subprocess
@@ -253,8 +254,19 @@ def test_what_is_loaded_before_sites_are_forked_starts_no_thread():
     assert threads.count(b",") == 0
 
 
+@pytest.fixture
+def few_open_files():
+    """Too few for a hundred sites, as a shell's usual limit is for a thousand."""
+    usual = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(
+        resource.RLIMIT_NOFILE, (len(list(Path("/dev/fd").iterdir())) + 64, usual[1])
+    )
+    yield
+    resource.setrlimit(resource.RLIMIT_NOFILE, usual)
+
+
 @pytest.mark.slow
-def test_a_hundred_sites_share_a_few_processes(tmp_path, processes):
+def test_a_hundred_sites_share_a_few_processes(tmp_path, processes, few_open_files):
     files = hospitals(tmp_path, {str(number): tiny.patients(number, 30) for number in range(100)})
     study = tiny.study(tmp_path, sorted(files))
     with loopback.federation(study, Sources.of_sites(files)) as federation:

@@ -19,6 +19,7 @@ from pathlib import Path
 
 from causalrff.client.site.daemon import Daemon
 from causalrff.client.site.folder import SiteFolder
+from causalrff.proto.channels import allow_many_connections
 
 # Forking saves each site most of a second of imports. It is safe only while this process has one
 # thread, so it must neither start gRPC nor import polars. macOS's libraries never allow it.
@@ -45,6 +46,7 @@ def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
     if not (line := sys.stdin.readline()):
         return
+    allow_many_connections()
     multiprocessing.set_start_method(_START_METHOD)
     processes = [multiprocessing.Process(target=_serve, args=(s,)) for s in json.loads(line)]
     gc.freeze()  # or each process would copy every page that its collector visits
