@@ -58,6 +58,7 @@ lock:
 	$(LOCK) --all-extras -o requirements/peers.txt
 	$(LOCK) --extra dev --extra database --extra privacy --extra statistics -c requirements/peers.txt -o requirements/dev.txt
 	$(LOCK) -c requirements/peers.txt -o requirements/runtime.txt
+	$(LOCK) --extra privacy -c requirements/peers.txt | grep -vxFf requirements/runtime.txt > requirements/privacy.txt
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -1,125 +1,93 @@
-"""Measure private runs, with OpenDP's noise, and write the figures into docs/privacy.md."""
+"""Measure private runs, with OpenDP's noise, and write the figures into docs/privacy.md.
 
+Usage: python -m benchmarks.privacy [SECTION ...]
+"""
+
+import sys
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
 
-from benchmarks import privacy_audit, privacy_worlds
-from benchmarks.privacy_page import write_page
-from benchmarks.privacy_worlds import private_study, run
-from benchmarks.store import Figures, measured
-from benchmarks.worlds import family_world, proxy_world
+from benchmarks import privacy_audit
+from benchmarks.pages import fill, signed, table
+from benchmarks.privacy_worlds import (
+    OUTCOME_WORLDS,
+    STROKE_OUTCOMES,
+    WORLDS,
+    confounded_stroke,
+    private,
+    stroke,
+)
+from benchmarks.store import Figures, column, grid, measured
+from benchmarks.worlds import REPORTING_SEED
 from causalrff.client.site import noise
-from causalrff.common.results import Estimate
+from causalrff.common.privacy.budget import split
 
 OUT = Path("out/privacy")
-FIRST_SEED = 1000  # the method's constants were chosen on seeds below this
-ROWS = [5000] * 3
 AUDIT_TRIALS = 220
-
-# Each world, the keys of its study, and how many runs it gets at each ε.
-WORLDS = {
-    "One family": (
-        partial(family_world, rows=ROWS, families=[0, 0, 0]),
-        {},
-        {0.3: 15, 1: 200, 3: 30, 10: 15},
-    ),
-    "Three families": (partial(family_world, rows=ROWS, families=[0, 1, 2]), {}, {1: 100, 3: 30}),
-    "Binary, on the treated": (
-        partial(family_world, rows=ROWS, families=[0, 0, 1], binary=True),
-        {"estimand": "att"},
-        {1: 200},
-    ),
-    "Awkward covariates": (privacy_worlds.awkward_world, {"subgroups": ["x04"]}, {3: 30}),
-    "Log-normal outcome": (privacy_worlds.cost_world, {}, {1: 30}),
-    "One family, 500 rows a site": (
-        partial(family_world, rows=[500] * 3, families=[0, 0, 0]),
-        {},
-        {3: 30},
-    ),
-    "Proxies (latent)": (
-        partial(proxy_world, rows=ROWS),
-        {"confounding": "latent"},
-        {1: 15, 3: 30, 10: 15},
-    ),
-    "Proxies, binary (latent)": (
-        partial(proxy_world, rows=ROWS, binary=True),
-        {"confounding": "latent"},
-        {3: 30},
-    ),
-}
-STROKE = {"trial": {0.3: 4, 1: 20, 3: 4, 10: 4}, "confounded": {3: 20}}
+CONFOUNDED = "Death or dependency, confounded"
 
 
-def _covers(found: Estimate, truth: float) -> list[bool]:
-    """Empty if no interval is given."""
-    return [] if found.ci_low is None else [bool(found.ci_low <= truth <= found.ci_high)]
+def simulated(world: str, epsilon: float, seed: int) -> Figures:
+    """The primary estimate against its truth, in the study that a `seed` draws of a `world`."""
+    drawn = WORLDS[world](seed)
+    result = drawn.run(epsilon)
+    found = result.effects[result.primary]
+    covered = found.ci_low <= drawn.truth <= found.ci_high
+    return {"error": found.estimate - drawn.truth, "std_error": found.std_error, "covered": covered}
 
 
-def simulated(name: str, epsilon: float, seed: int) -> Figures:
-    make, keys, _ = WORLDS[name]
-    world = make(seed)
-    study = private_study(world, epsilon, seed=seed, **keys)
-    result = run(study, world.cohorts())
-    results, found = result.results, result.effects[result.results.primary]
-    w, control, treated = (
-        np.concatenate([getattr(site, key) for site in world.sites])
-        for key in ("treatment", "control", "treated")
+def summary(runs: Sequence[Figures]) -> tuple[float, float, float, float]:
+    """The `runs`' mean standard error, bias over that, that over the spread, and coverage."""
+    errors, std_error = column(runs, "error"), float(np.mean(column(runs, "std_error")))
+    width, coverage = std_error / np.std(errors, ddof=1), np.mean(column(runs, "covered"))
+    return std_error, np.mean(errors) / std_error, width, coverage
+
+
+def _seeds(count: int) -> range:
+    return range(REPORTING_SEED, REPORTING_SEED + count)
+
+
+def _coverage(worlds: Sequence[str], epsilons: Sequence[float], count: int) -> str:
+    lines = []
+    for case in grid(world=worlds, epsilon=epsilons):
+        runs = measured(
+            OUT / "worlds.jsonl", simulated, [case | {"seed": s} for s in _seeds(count)]
+        )
+        std_error, bias, width, coverage = summary(runs)
+        figures = f"{std_error:.4f}", signed(bias), f"{width:.2f}", f"{coverage:.1%}"
+        lines.append([*case.values(), count, *figures])
+    return table(["World", "ε", "Studies", "SE", "Bias / SE", "SE / spread", "Covers"], lines)
+
+
+def on_stroke(outcome: str, epsilon: float | None, seed: int) -> Figures:
+    effects = (
+        (confounded_stroke(seed) if outcome == CONFOUNDED else stroke(outcome)).run(epsilon).effects
     )
-    counted = (w == 1) | (study.estimand == "ate")
-    effects, site_of = (
-        treated - control,
-        np.repeat(world.names, [len(s.effect) for s in world.sites]),
-    )
-    others = _covers(results.effects["crude"], treated[w == 1].mean() - control[w == 0].mean())
-    if study.confounding == "measured":
-        means = control[counted].mean(), treated[counted].mean()
-        for arm, mean in zip(results.arms.values(), means, strict=True):
-            others += _covers(arm.doubly_robust, mean)
-        if results.ratios:
-            others += _covers(results.ratios["risk_ratio"]["doubly_robust"], means[1] / means[0])
-    covariates = np.concatenate([site.covariates for site in world.sites])
-    for level, group in enumerate(results.subgroups):
-        column = covariates[:, list(study.covariates).index(group.covariate)]
-        others += _covers(group.effects["doubly_robust"], effects[column == level].mean())
-    patients, truth = result.model.predict(world.test.covariates, world.names[0]), world.test.effect
-    return {
-        "error": found.estimate - effects[counted].mean(),
-        "half_width": (found.ci_high - found.ci_low) / 2,
-        "covered": _covers(found, effects[counted].mean()),
-        "sites": [
-            covered
-            for site, each in results.site_effects.items()
-            for covered in _covers(
-                each[results.primary], effects[counted & (site_of == site)].mean()
-            )
-        ],
-        "others": others,
-        "patient_error": float(np.sqrt(np.mean((patients.effect - truth) ** 2))),
-        "patients": float(
-            np.mean((patients.effect_low <= truth) & (truth <= patients.effect_high))
-        ),
-    }
+    found = effects["doubly_robust"]
+    width, crude = found.ci_high - found.ci_low, effects["crude"].estimate
+    return {"estimate": found.estimate, "width": width, "crude": crude}
 
 
-def stroke(name: str, epsilon: float | None, seed: int) -> Figures:
-    trial = name == "trial"
-    study = privacy_worlds.stroke_study(epsilon, 0.5 if trial else None, seed)
-    cohorts = privacy_worlds.stroke_cohorts()
-    if not trial:
-        cohorts = privacy_worlds.confounded_stroke_cohorts(seed)
-    found = run(study, cohorts).effects["doubly_robust"]
-    w, y = (
-        np.concatenate([getattr(c, key) for c in cohorts.values()])
-        for key in ("treatment", "outcome")
-    )
-    return {
-        "estimate": found.estimate,
-        "half_width": (found.ci_high - found.ci_low) / 2,
-        "crude": y[w == 1].mean() - y[w == 0].mean(),
-    }
+def _stroke() -> str:
+    cases = [
+        (each, epsilon, count) for each in STROKE_OUTCOMES for epsilon, count in ((1, 40), (3, 10))
+    ]
+    keep, lines = partial(measured, OUT / "stroke.jsonl", on_stroke), []
+    for outcome, epsilon, count in [*cases, (CONFOUNDED, 3, 10)]:
+        (plain,) = keep(grid(outcome=[outcome.partition(",")[0]], epsilon=[None], seed=[0]))
+        runs = keep(grid(outcome=[outcome], epsilon=[epsilon], seed=_seeds(count)))
+        found, crude = (
+            np.subtract(column(runs, k), plain["estimate"]) for k in ("estimate", "crude")
+        )
+        distances = (f"{np.abs(each).mean():.4f}" for each in (crude, found))
+        width = np.mean(column(runs, "width")) / plain["width"]
+        shown = f"{plain['estimate']:.4f}".replace("-", "−")
+        lines.append([outcome, epsilon, count, shown, *distances, f"{width:.2f}"])
+    return table(["Outcome", "ε", "Runs", "Plain", "Crude distance", "Distance", "Width"], lines)
 
 
 def audited(factor: float) -> Figures:
@@ -128,24 +96,34 @@ def audited(factor: float) -> Figures:
         return vars(privacy_audit.audit(AUDIT_TRIALS))
 
 
-def _cases(runs: dict[str, dict[float, int]]) -> list[Figures]:
-    """Seed by seed, so that a run which is stopped early has some of everything."""
-    cases = [
-        {"name": name, "epsilon": epsilon, "seed": FIRST_SEED + index}
-        for name, counts in runs.items()
-        for epsilon, count in counts.items()
-        for index in range(count)
+def _audit() -> str:
+    audits = measured(OUT / "audit.jsonl", audited, grid(factor=[1.0, 0.5]))
+    lines = [
+        [name, f"{privacy_audit.EPSILON:g}", f"{each['seen']:.1f}", f"{each['epsilon']:.1f}"]
+        for name, each in zip(["As shipped", "Noise halved"], audits, strict=True)
     ]
-    return sorted(cases, key=lambda case: case["seed"])
+    return table(["Build", "Stated ε", "Estimated ε", "Lower bound on ε"], lines)
 
 
-def main() -> None:
-    runs = {name: counts for name, (_, _, counts) in WORLDS.items()}
-    plain = {"name": "trial", "epsilon": None, "seed": FIRST_SEED}
-    trial = measured(OUT / "stroke.jsonl", stroke, [plain, *_cases(STROKE)])
-    audits = measured(OUT / "audit.jsonl", audited, [{"factor": 1.0}, {"factor": 0.5}])
-    write_page(measured(OUT / "worlds.jsonl", simulated, _cases(runs)), trial, audits)
+def _split() -> str:
+    plans = {
+        "The stroke trial": stroke("Death or dependency").study,
+        "Observational, continuous covariates": WORLDS["Continuous"](0).study,
+        "Under `latent`": WORLDS["Proxies, under `latent`"](0).study,
+    }
+    splits = [split(private(plan, 1)) for plan in plans.values()]
+    lines = [[use, *(f"{each.get(use, 0):.0%}" for each in splits)] for use in splits[-1]]
+    return table(["Spent on", *plans], lines)
 
+
+SECTIONS: dict[str, Callable[[], str]] = {
+    "split": _split,
+    "stroke": _stroke,
+    "outcomes": partial(_coverage, list(OUTCOME_WORLDS), [1, 3], 200),
+    "worlds": partial(_coverage, [each for each in WORLDS if each not in OUTCOME_WORLDS], [1], 50),
+    "audit": _audit,
+}
 
 if __name__ == "__main__":
-    main()
+    for name in sys.argv[1:] or SECTIONS:
+        fill("privacy.md", {name: SECTIONS[name]()})

@@ -4,20 +4,19 @@ The requests are chosen so that the patient fills every clipping bound. The judg
 noisy replies, and its error rates give a lower confidence bound on the ε that the site really has.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.stats import beta, norm
 
-from causalrff.common.models.format1.scaling import Scaling
 from causalrff.common.privacy.accounting import epsilon_of
 from causalrff.common.privacy.exact import UNIT
-from causalrff.common.queries.private import census, gradients, scores
-from causalrff.common.queries.private.allowed import releases_for
-from causalrff.common.queries.private.features import PrivateBasis, Waves
+from causalrff.common.queries.catalogue import queries_for
 from causalrff.common.queries.rows import Rows
+from causalrff.common.records import Record
 from causalrff.common.study.cohort import Cohort
-from causalrff.common.study.plan import Study
+from causalrff.common.study.plan import Privacy, Study
+from causalrff.server.pipeline.stages import estimate
 from causalrff.simulation.memory import MemoryFederation
 
 EPSILON, DELTA = 8.0, 1e-6
@@ -26,6 +25,7 @@ FALSE_ALARM = 1e-6
 STUDY = Study.model_validate(
     {
         "name": "audit",
+        "sites": ["a"],
         "confounding": "measured",
         "treatment": {"column": "w"},
         "outcome": {"column": "y", "type": "binary"},
@@ -33,8 +33,8 @@ STUDY = Study.model_validate(
         "privacy": {"epsilon": EPSILON, "delta": DELTA},
     }
 )
-WITHOUT = Cohort(np.zeros((1, 1)), np.zeros(1), np.zeros(1), (0, 0))
-WITH = Cohort(np.array([[0.0], [1.0]]), np.array([0.0, 1.0]), np.array([0.0, 1.0]), (0, 0))
+WITHOUT = Cohort(np.zeros((1, 1)), np.zeros(1), np.zeros(1), (0,))
+WITH = Cohort(np.array([[0.0], [1.0]]), np.array([0.0, 1.0]), np.array([0.0, 1.0]), (0,))
 
 
 @dataclass(frozen=True)
@@ -43,29 +43,32 @@ class Verdict:
     seen: float  # the ε that the error rates suggest
 
 
+def last_requests(study: Study, cohort: Cohort) -> dict[str, Record]:
+    """The last request for each query in a `study` of one `cohort`, with little noise."""
+    seen = {}
+
+    class Recording(MemoryFederation):
+        def ask(self, query, requests):
+            seen[query.name] = requests["a"]
+            return super().ask(query, requests)
+
+    study = study.model_copy(update={"privacy": Privacy(epsilon=1e4, delta=DELTA)})
+    estimate(Recording(study, {"a": cohort}), lambda *_: None)
+    return seen
+
+
 def _rounds():
-    """Every reply that one run may have, in order."""
-    half, tiny = np.array(0.5), np.array(1e-3)
-    scaling = Scaling(np.array([0]), np.zeros(1), np.ones(1), half, half, half)
-    basis = PrivateBasis(scaling, Waves(np.zeros((1, 0)), np.zeros(0)), np.eye(2)[1:], np.eye(2)[0])
-    # The model is sure that the patient is untreated and has no event.
-    model = basis, np.array([[-9.0, 0], [0, 0]]), np.array([-9.0, 0]), np.array(0.0)
-    radii = np.sqrt([2 * (1 + 1.5**2), 2])
-    scan = gradients.ScanRequest(*model, Waves(np.ones((1, 1)), np.zeros(1)), tiny, tiny)
-    ranges = scores.Ranges(*np.array([[0, 5], [-1, 1], [-1, 1], [0, 1.0]]), np.array(1.0))
-    requests = {
-        "count": census.Unasked(),
-        "tally": census.Unasked(),
-        "locate": census.Window(np.zeros(1), np.ones(1)),
-        "gauge": census.Window(np.zeros(1), np.ones(1)),
-        "correlate": census.CorrelateRequest(scaling, np.array(1.0)),
-        "descend": gradients.DescendRequest(*model, tiny, radii, np.array(0)),
-        "curvature": gradients.CurvatureRequest(basis, np.array(1.0)),
-        "bend": scan,
-        "scan": scan,
-        "score": scores.PrivateScoreRequest(*model, ranges),
+    """Every reply that one run may have, with scales so large that any row is clipped."""
+    x, draws = np.split(np.random.default_rng(0).random((300, 3)), [1], axis=1)
+    requests = last_requests(STUDY, Cohort(2 * x - 1, *(draws < 0.3).T * 1.0, (0,)))
+    describe, fit, pursue, score = map(requests.get, ("describe", "fit", "pursue", "score"))
+    requests |= {
+        "describe": replace(describe, scale=describe.scale / 10),
+        "fit": replace(fit, scales=10 * fit.scales, gains=10 * fit.gains),
+        "pursue": replace(pursue, length=pursue.length / 1000),
+        "score": replace(score, scales=10 * score.scales),
     }
-    return [(r, requests[r.name]) for r in releases_for(STUDY) for _ in range(r.max_rounds)]
+    return [(q, requests[q.name]) for q in queries_for(STUDY).values() for _ in range(q.max_rounds)]
 
 
 def audit(trials: int) -> Verdict:
@@ -76,22 +79,19 @@ def audit(trials: int) -> Verdict:
         return np.concatenate([a.ravel() for reply in replies for a in reply.arrays().values()])
 
     def exact(cohort):
-        return [
-            release.compute(Rows(STUDY.model_copy(update={"sites": ("a",)}), cohort, "a"), request)
-            for release, request in rounds
-        ]
+        return [query.compute(Rows(STUDY, cohort, "a"), request) for query, request in rounds]
 
     absent, present = flat(exact(WITHOUT)) / UNIT, flat(exact(WITH)) / UNIT
     sds = [
-        np.full(array.size, release.noise(STUDY).get(name, 1.0))
-        for (release, _), reply in zip(rounds, exact(WITH), strict=True)
+        np.full(array.size, query.noise(STUDY, request).get(name, 1.0))
+        for (query, request), reply in zip(rounds, exact(WITH), strict=True)
         for name, array in reply.arrays().items()
     ]
     direction = (present - absent) / np.concatenate(sds) ** 2
 
     def seems_present(cohort):
-        site = MemoryFederation(STUDY, {"site": cohort})
-        seen = flat(site.ask(release, {"site": request})["site"] for release, request in rounds)
+        site = MemoryFederation(STUDY, {"a": cohort})
+        seen = flat(site.ask(query, {"a": request})["a"] for query, request in rounds)
         return direction @ (seen - (absent + present) / 2) > 0
 
     errors = sum(seems_present(WITHOUT) + 1 - seems_present(WITH) for _ in range(trials))

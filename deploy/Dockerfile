@@ -13,9 +13,9 @@ ARG PRIVACY=
 ARG OLD_CPU=
 # Drivers for a site's data: database, statistics, or both with a comma between.
 ARG SOURCES=
-COPY requirements/runtime.txt /tmp/
+COPY requirements/runtime.txt requirements/privacy.txt /tmp/
 RUN python3 -m venv /tmp/installer && python3 -m venv --without-pip /opt/causalrff \
-    && ${INSTALL} --no-deps --no-compile -r /tmp/runtime.txt \
+    && ${INSTALL} --no-deps --no-compile -r /tmp/runtime.txt ${PRIVACY:+-r /tmp/privacy.txt} \
     && find /opt/causalrff -type d -name tests -prune -exec rm -r {} +
 COPY . /tmp/project
 # The imports prove the installation, and leave byte code for just the modules that are used.

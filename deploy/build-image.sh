@@ -24,7 +24,7 @@ make_base() {
 make_builder() {
     "${PYTHON:-python3}" -m pip download --quiet --dest "$work/builder/wheels" \
         --python-version 3.11 --only-binary :all: -r requirements/runtime.txt hatchling \
-        ${PRIVACY:+opendp} ${OLD_CPU:+"polars[rtcompat]"}
+        ${PRIVACY:+-r requirements/privacy.txt} ${OLD_CPU:+"polars[rtcompat]"}
     printf 'FROM %s\nCOPY wheels /wheels\nENV PIP_NO_INDEX=1 PIP_FIND_LINKS=/wheels\n' "$base" \
         >"$work/builder/Dockerfile"
     docker build --quiet --tag "$1" "$work/builder"
@@ -39,8 +39,8 @@ if [ "$base" = debootstrap ]; then
     work=$(mktemp -d)
     trap 'rm -rf --one-file-system "$work"' EXIT
     base=causalrff-base
-    builder=causalrff-builder:$(cksum <requirements/runtime.txt | cut -d' ' -f1)${PRIVACY:+-privacy}
-    builder=$builder${OLD_CPU:+-old-cpu}
+    builder=causalrff-builder:$(cat requirements/runtime.txt requirements/privacy.txt | cksum | cut -d' ' -f1)
+    builder=$builder${PRIVACY:+-privacy}${OLD_CPU:+-old-cpu}
     have "$base" || make_base "$base"
     have "$builder" || make_builder "$builder"
 fi

@@ -9,7 +9,8 @@ from causalrff.client.site.folder import SiteFolder
 from causalrff.client.site.ledger import OverBudget
 from causalrff.client.site.policy import Policy
 from causalrff.common.queries.base import AnyQuery, SummedQuery
-from causalrff.common.queries.private.release import Release
+from causalrff.common.queries.catalogue import queries_for
+from causalrff.common.queries.noisy.base import NoisyQuery
 from causalrff.common.records import Record
 from causalrff.common.study.plan import Study
 from causalrff.proto.arrays import from_bytes, to_bytes
@@ -81,9 +82,11 @@ class RunBooks(Books):
                 return
             if not self._answered:
                 folder.consent.join(self._run, self._plan, self.fingerprint)
-            if isinstance(query, Release):
+            if isinstance(query, NoisyQuery):
                 if self._logged_replies() != self._answered:
                     raise Refusal(wire.BAD_REQUEST, "another worker has answered for this run")
+                if not self._rounds.keys() <= queries_for(self._study).keys():
+                    raise Refusal(wire.BAD_REQUEST, "an earlier release began this private run")
                 with _within_budget():
                     share = query.share(self._study)
                     folder.ledger.spend(self._run, self._study, self._policy, share)
@@ -107,7 +110,7 @@ class RunBooks(Books):
     def _logged_replies(self) -> dict[tuple[str, str], int]:
         """A run that began under an earlier protocol starts again, with no rounds used.
 
-        But a private run has paid for its noisy replies. They are sent again and still count, so
-        that it is neither charged twice nor given its budget anew.
+        But a private run has paid for its noisy replies. They still count, so that it is never
+        given its budget anew.
         """
         return self._folder.audit.replies(self._run, any_protocol=bool(self._study.privacy))

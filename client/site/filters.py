@@ -6,7 +6,7 @@ it. So it can refuse before any row is read, and change or record the reply afte
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
@@ -23,9 +23,10 @@ from causalrff.common.queries.base import (
     SummedQuery,
     Unasked,
 )
+from causalrff.common.queries.catalogue import noisy_query
+from causalrff.common.queries.census import CENSUS, SiteCensus
 from causalrff.common.queries.keep import KEEP
-from causalrff.common.queries.private.census import COUNT, Counts
-from causalrff.common.queries.private.release import Release
+from causalrff.common.queries.noisy.base import NoisyQuery
 from causalrff.common.queries.rows import Rows
 from causalrff.common.records import Array, Record, expect
 from causalrff.common.study.plan import Study
@@ -99,7 +100,9 @@ class CellRules:
 
     def __call__(self, query: AnyQuery, request: Record, inner: Inner) -> Record:
         try:
-            self._check(request)
+            # Under [privacy] the noise takes their place, since a refusal would tell of the rows.
+            if not isinstance(query, NoisyQuery):
+                self._check(request)
             query.check_request(self.rows.study, request)
             if isinstance(query, SummedQuery):
                 members = query.members(self.rows.study, request)
@@ -196,17 +199,16 @@ class Noise:
     books: Books
 
     def __call__(self, query: AnyQuery, request: Record, inner: Inner) -> Record:
-        if not isinstance(query, Release):
+        if not isinstance(query, NoisyQuery):
             return inner()
-        if query is not COUNT:
-            counts = self.books.earlier_reply(COUNT, Unasked())
-            if not isinstance(counts, Counts):
-                raise Refusal(wire.BAD_REQUEST, "a private run must begin with its count")
-            noise = COUNT.noise(self.study)["arms"]
+        if query.name != CENSUS.name:
+            census = noisy_query(CENSUS)
+            if not isinstance(counts := self.books.earlier_reply(census, Unasked()), SiteCensus):
+                raise Refusal(wire.BAD_REQUEST, "a private run must begin with its census")
+            noise = census.noise(self.study, Unasked())["arms"]
             if reasons := noisy_refusal_reasons(self.policy, counts.arms, noise):
                 raise Refusal(wire.AGAINST_POLICY, "; ".join(reasons))
-        release: Release[Any, Any] = query
-        noisy: Record = with_noise(release, self.study, inner())
+        noisy: Record = with_noise(inner(), query.noise(self.study, request))
         return noisy
 
 

@@ -3,15 +3,12 @@
 from collections.abc import Callable
 from functools import lru_cache
 from importlib.util import find_spec
-from typing import Any
 
 import numpy as np
 
 from causalrff.common.privacy.exact import UNIT
 from causalrff.common.queries.base import ReplyT
-from causalrff.common.queries.private.release import Release
 from causalrff.common.records import Array
-from causalrff.common.study.plan import Study
 
 
 def has_sampler() -> bool:
@@ -34,10 +31,9 @@ def mechanism(sd: float) -> Callable[[Array], list[int]]:
     return make_gaussian(vector_domain(atom_domain(T="i64")), l2_distance(T=float), sd * UNIT)
 
 
-def with_noise(release: Release[Any, ReplyT], study: Study, sums: ReplyT) -> ReplyT:
-    """The reply that may leave for a `release` of the `study`, from its exact `sums`."""
-    noise, noisy = release.noise(study), {}
-    for name, exact in sums.arrays().items():
-        drawn = mechanism(noise[name])(exact.ravel()) if exact.size else []
-        noisy[name] = np.reshape(np.array(drawn, np.float64) / UNIT, exact.shape)
-    return release.reply(**noisy)
+def with_noise(sums: ReplyT, noise: dict[str, float]) -> ReplyT:
+    """The reply that may leave, from exact `sums`. An array that has no `noise` leaves as zeros."""
+    noisy = {name: np.zeros(exact.shape) for name, exact in sums.arrays().items()}
+    for name, sd in noise.items():
+        noisy[name].flat[:] = np.array(mechanism(sd)(sums.arrays()[name].ravel()), float) / UNIT
+    return sums.from_arrays(noisy)

@@ -56,8 +56,7 @@ def describe_plan(study: Study) -> str:
         "Sites": ", ".join(study.sites) or "none named yet",
         "Question": f"the effect of {treatment.column} ({treatment.compared}) "
         f"on {outcome.column} ({event}), among {study.population}",
-        "Eligible": "; ".join(eligible)
-        or "every row with a treatment" + " and an outcome" * bool(study.privacy),
+        "Eligible": "; ".join(eligible) or "every row with a treatment",
         "Covariates": "; ".join(f"{name} ({_range(c)})" for name, c in study.covariates.items()),
         "Subgroups": ", ".join(study.subgroups) or "none",
         "Method": _CONFOUNDING[study.confounding],

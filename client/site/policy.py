@@ -101,7 +101,7 @@ def noisy_refusal_reasons(policy: Policy, arms: Array, noise: float) -> list[str
     So a plan cannot slip past them by a huge ε, and where they are in doubt the noise protects.
     """
     doubt, reasons = max(4 * noise, 0.5), []
-    if policy.min_rows and arms.sum() + max(4 * 2**0.5 * noise, 0.5) < policy.min_rows:
+    if policy.min_rows and arms.sum() + max(4 * len(arms) ** 0.5 * noise, 0.5) < policy.min_rows:
         reasons.append(f"the study keeps fewer rows than min_rows, which is {policy.min_rows}")
     if any(doubt < size < policy.min_arm - doubt for size in arms):
         reasons.append(f"an arm has fewer rows than min_arm, which is {policy.min_arm}")

@@ -47,6 +47,8 @@ class BatchDecoder:
 
     def observe(self, batch: pl.DataFrame) -> bool:
         """Learn from the dates in a `batch`. Says if all the batches so far can now be decoded."""
+        if self.study.privacy:  # one row's date must not change how the others' are read
+            return True
         return not self.follow_up or self.follow_up.observe(partial(self._cells, batch))
 
     def decode(self, batch: pl.DataFrame, sites: Array) -> ReadBatch:

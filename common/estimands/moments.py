@@ -41,6 +41,11 @@ class ScoreMoments(Record):
         square = triangle(self.sums[..., :, None] * self.sums[..., None, :])
         return ScoreMoments(self.sums, (self.products - square / units) * units / (units - 1))
 
+    def scaled(self, factors: Array) -> "ScoreMoments":
+        """With each column times its one of the (..., 2·arms) `factors`."""
+        squares = triangle(factors[..., :, None] * factors[..., None, :])
+        return ScoreMoments(self.sums * factors, self.products * squares)
+
     def last(self, arms: int) -> "ScoreMoments":
         """Those of so many last `arms` alone, for no leading axes."""
         at = np.arange(len(self.sums)).reshape(2, -1)[:, -arms:].ravel()

@@ -184,11 +184,13 @@ def scored_estimands(study: Study) -> dict[str, Estimand]:
 
     With more than two arms, "atc" takes the place of "att".
     There is no third, because "ate" less both "att" and "atc" is a sum over the few patients whose
-    weights were bounded.
+    weights were bounded. A private study spends its budget on the plan's own.
     """
     usual = "atc" if study.has_several_arms else "att"
     second = usual if study.estimand == "ate" else study.estimand
-    return {name: ESTIMANDS[name] for name in ("ate", second)}
+    return {
+        name: ESTIMANDS[name] for name in ([study.estimand] if study.privacy else ["ate", second])
+    }
 
 
 def primary_place(study: Study) -> int:

@@ -136,7 +136,7 @@ def principal_features(
         least: The share of a direction's prior precision that all the rows must bring.
     """
     frequencies = np.hstack([relevance[:, None] * drawn, learned])
-    mean, raw_covariance = _normal_moments(covariance, frequencies)
+    mean, raw_covariance = normal_moments(covariance, frequencies)
     count, linear = drawn.shape[1], len(covariance)
     cosine = np.repeat([False, True, False], [linear, *[frequencies.shape[1]] * 2])
     random = np.concatenate([np.zeros(linear), *[np.arange(frequencies.shape[1]) < count] * 2])
@@ -175,7 +175,7 @@ def principal_features(
     )
 
 
-def _normal_moments(covariance: Array, frequencies: Array) -> tuple[Array, Array]:
+def normal_moments(covariance: Array, frequencies: Array) -> tuple[Array, Array]:
     """The mean and covariance of the linear columns, cosines and sines, for normal inputs."""
     inputs, count = frequencies.shape
     with_phases = covariance[:, :inputs] @ frequencies

@@ -18,7 +18,7 @@ _MOST_PIECES, _MOST_NEW_EDGES = 50, 1000
 def first_edges() -> Array:
     """1, 2 and 5 times each power of ten that a value can have, and both sides of zero."""
     sizes = np.array([float(f"{digit}e{power}") for power in range(-12, 16) for digit in (1, 2, 5)])
-    return np.concatenate([-sizes[::-1], [0, _just_above(0)], sizes])
+    return np.concatenate([-sizes[::-1], [0, just_above(0)], sizes])
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class RunningCounts:
                 else 3 * counts[at] / spacing
             )
             inner = _round_values(low, high, min(pieces, _MOST_PIECES))
-            found += [inner, _just_above(self.edges[at : at + 1])]
+            found += [inner, just_above(self.edges[at : at + 1])]
         return np.setdiff1d(np.concatenate(found), self.edges)[:_MOST_NEW_EDGES]
 
     def knots(self) -> Array:
@@ -127,7 +127,8 @@ class RunningCounts:
         )
 
 
-def _just_above(values: Array | float) -> Array:
+def just_above(values: Array | float) -> Array:
+    """The least edges that have these `values` below them."""
     # Not a subnormal, which some processors are set to read as zero.
     return np.asarray(np.where(np.equal(values, 0), 1e-300, np.nextafter(values, np.inf)))
 

@@ -12,7 +12,7 @@ from causalrff.common.records import Array
 # The correlations between two sites' weights that are weighed, and their prior. It leans towards
 # alike, because hospitals that join one study usually are, and small ones cannot show it.
 CORRELATIONS = np.array([0, 0.3, 0.6, 0.8, 0.9, 0.97, 0.999])
-_LOG_PRIOR = np.log([1, 1, 1, 1, 1, 2, 8])
+LOG_PRIOR = np.log([1, 1, 1, 1, 1, 2, 8])
 # Sites are peers while their mean correlation is above this. With no evidence it is 0.84.
 PEER_CORRELATION = 0.75
 
@@ -48,7 +48,7 @@ class Observations:
     def correlation(self) -> float:
         """The posterior mean of one correlation for all these sites."""
         evidence = [self.of_common_part(each)[1] for each in CORRELATIONS]
-        return float(softmax(_LOG_PRIOR + evidence) @ CORRELATIONS)
+        return float(softmax(LOG_PRIOR + evidence) @ CORRELATIONS)
 
 
 def peer_groups(observed: Observations) -> Array:
@@ -60,7 +60,7 @@ def peer_groups(observed: Observations) -> Array:
     distances = []
     for site in range(len(mean) - 1):
         evidence = _pair_evidence(mean[site], share[site], mean[site + 1 :], share[site + 1 :])
-        distances.append(1 - softmax(_LOG_PRIOR + evidence, axis=1) @ CORRELATIONS)
+        distances.append(1 - softmax(LOG_PRIOR + evidence, axis=1) @ CORRELATIONS)
     pairs = np.concatenate(distances)
     if pairs.max() < 1 - PEER_CORRELATION:
         return np.zeros(len(mean), np.int64)

@@ -13,7 +13,8 @@ import numpy as np
 from causalrff.common.records import Array
 
 STEPS = 2.0**16  # grid points in one unit
-LARGEST = 32.0  # with the grid that makes 21 bits, so 2,048 products add up exactly
+LARGEST = 32.0  # with the grid that makes 21 bits, so MOST_TERMS products add up exactly
+MOST_TERMS = 2048
 UNIT = 2**32  # the integer that stands for 1 in a total
 
 
@@ -47,7 +48,9 @@ class UnitRows:
     def nbytes(self) -> int:
         return self.steps.nbytes
 
-    def total(self, weights: "UnitRows | None" = None) -> Array:
-        """Σ weights_i ⊗ row_i as integers, to which each row adds at most UNIT in length."""
-        left = np.full((len(self.steps), 1), STEPS) if weights is None else weights.steps
-        return np.asarray((left.T @ self.steps).astype(np.int64))
+
+def clipped_total(*factors: Array | UnitRows) -> Array:
+    """The sum over rows of one or two `factors`' outer product, to which each adds at most UNIT."""
+    first, *second = (f.steps if isinstance(f, UnitRows) else UnitRows.of(f).steps for f in factors)
+    total = first.T @ second[0] if second else STEPS * first.sum(axis=0)
+    return np.asarray(total.astype(np.int64))

@@ -2,8 +2,10 @@
 
 import math
 from dataclasses import fields
+from typing import Any
 
 from causalrff.common.models.nuisance import nuisance_models
+from causalrff.common.privacy.budget import outcome_plan, shares
 from causalrff.common.privacy.cells import ROWS_PER_WEIGHT
 from causalrff.common.queries.base import AnyQuery, Unasked
 from causalrff.common.queries.blind import BLIND_QUERIES, FURTHER_QUERIES, UNBLIND, blind
@@ -22,8 +24,11 @@ from causalrff.common.queries.latent.proxies import PROXIES, PROXY_ERROR
 from causalrff.common.queries.latent.regress import LATENT_SLOPES, LATENT_STEP
 from causalrff.common.queries.latent.score import LATENT_BIAS, LATENT_OWN_BIAS
 from causalrff.common.queries.lending import LEAST_ROWS_TO_LEND_ALONE
+from causalrff.common.queries.noisy import counts
+from causalrff.common.queries.noisy.base import NoisyQuery
+from causalrff.common.queries.noisy.models import NoisyFit, NoisyPursue
+from causalrff.common.queries.noisy.scores import NoisyScore
 from causalrff.common.queries.nominate import NOMINATE
-from causalrff.common.queries.private.allowed import releases_for
 from causalrff.common.queries.pursue import PURSUE
 from causalrff.common.queries.ranks import RANKS
 from causalrff.common.queries.scoring.omission import OMISSION
@@ -44,6 +49,10 @@ from causalrff.common.queries.tune import TUNE
 from causalrff.common.study.blind import blind_study
 from causalrff.common.study.plan import Study
 from causalrff.common.study.with_codes import coded_study
+
+_NOISY: list[type[NoisyQuery[Any, Any]]] = [counts.NoisyCensus, counts.NoisyTally]
+_NOISY += [counts.NoisyLifeTable, counts.NoisyRanks, counts.NoisyDescribe]
+_NOISY += [NoisyFit, NoisyPursue, NoisyScore, counts.NoisyProxies]
 
 
 def queries_for(study: Study) -> dict[str, AnyQuery]:
@@ -71,7 +80,22 @@ def queries_for(study: Study) -> dict[str, AnyQuery]:
         needless += map(blind, unused)
         allowed[1:1] = [*(q for q in BLIND_QUERIES.values() if q not in needless), UNBLIND]
         allowed.remove(PROFILE)  # it has no outcome, so the blind one serves both steps
-    return {query.name: query for query in (releases_for(study) if study.privacy else allowed)}
+    return {query.name: query for query in (noisy_queries(study) if study.privacy else allowed)}
+
+
+def noisy_query(plain: AnyQuery, outcome: int = 0) -> NoisyQuery[Any, Any]:
+    """What a `plain` query becomes under [privacy], for the plan's own `outcome` or another."""
+    return next(kind for kind in _NOISY if kind.plain is plain)(outcome)
+
+
+def noisy_queries(study: Study) -> list[NoisyQuery[Any, Any]]:
+    """Those that a private `study`'s budget pays for."""
+    return [
+        noisy_query(kind.plain, outcome)
+        for outcome in range(1 + len(study.secondary))
+        for kind in _NOISY
+        if kind.plain.name in shares(outcome_plan(study, outcome))
+    ]
 
 
 def queries_at(study: Study, site: str) -> dict[str, AnyQuery]:

@@ -22,7 +22,7 @@ from causalrff.common.study.plan import Study
 MOST_DIRECTIONS = 8
 # Along a learned direction, in radians per standard deviation: a half, one and one and a half waves
 # over the middle 95% of the patients.
-_LEARNED_FREQUENCIES = np.array([0.75, 1.5, 2.25])
+LEARNED_FREQUENCIES = np.array([0.75, 1.5, 2.25])
 # Events say so much less of an effect than of a baseline that the baseline sets the relevances. An
 # input that it does without keeps the untuned one, in case it modifies the effect on a hazard.
 _LEAST_HAZARD_RELEVANCE = 1.0
@@ -114,13 +114,13 @@ def _features(
     priors = [
         PartKernel(
             parameters[4:7] if part else parameters[1:4],
-            np.repeat(kernels.amplitudes[part, learned], len(_LEARNED_FREQUENCIES)),
+            np.repeat(kernels.amplitudes[part, learned], len(LEARNED_FREQUENCIES)),
             information[part],
             _LEAST_HAZARD_RELEVANCE if part and basis.layout.intervals else 0.0,
         )
         for part in range(parts)
     ]
-    frequencies = np.kron(kernels.directions[:, learned], _LEARNED_FREQUENCIES)
+    frequencies = np.kron(kernels.directions[:, learned], LEARNED_FREQUENCIES)
     # Always enough for every linear column. Past that, the cost grows with the square.
     most = max(len(basis.covariance) + 100, min(400, 200 * count // 256))
     if model == RECORDED:  # which only weights what the outcome model leaves

@@ -14,6 +14,7 @@ NO_PATIENTS = "no patients"
 NO_OUTCOME = "an arm has no outcome"
 LACKS_CONFOUNDER = "a confounder is not recorded"
 WITHHELD = "withheld: few patients"
+DROWNED = "the noise hides so few patients"
 NO_OVERLAP = "no overlap between the arms"
 SHRUNK = "no interval: shrinkage biases it"
 

@@ -280,8 +280,6 @@ class Model:
         return 1 + others.index(found)
 
     def _why_no_new_site(self) -> str:
-        if self.study.privacy:
-            return "a private study does not measure how sites differ"
         if isinstance(self.fitted, ResampledModel):
             return "release 0.1.0 wrote it, and did not store how sites differ. Run the study again"
         if len(self.study.without(()).sites) > 1:

@@ -13,7 +13,6 @@ def arm_faults(study: "Study") -> Iterator[str]:
         return
     unable = {
         'confounding = "latent"': study.confounding == "latent",
-        "[privacy]": study.privacy,
         "outcome.better": study.outcome.better,
         "target": study.target,
         "benchmarks": study.benchmarks,

@@ -31,8 +31,8 @@ def further_faults(study: "Study") -> Iterator[str]:
     for key, outcomes in lists.items():
         if outcomes and study.confounding == "latent":
             yield f'{key}: "latent" models one outcome. Give each a plan, or write "measured".'
-        if outcomes and study.privacy:
-            yield f"{key}: [privacy] spends its budget on one outcome. Give each a plan."
+        if outcomes and study.privacy and key != "secondary":
+            yield f"{key}: [privacy] has no budget for them. List a few under [[secondary]]."
         for each in outcomes:
             shared = [name for name in each.columns if fold(name) in others]
             for column in shared + list(repeated(each.columns)):

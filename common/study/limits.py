@@ -6,6 +6,7 @@ MAX_COVARIATES = 1000
 MAX_SUBGROUPS = MAX_CRITERIA = 200
 MAX_LEVELS = 100
 MAX_ENCODED_COLUMNS = 1200  # categorical covariates count one less than their levels
+MAX_PRIVATE_COVARIATES, MAX_PRIVATE_COLUMNS = 200, 400  # whose features add up without rounding
 MAX_CODES = 20_000  # that are common at some site; a table may have any number of rare ones
 MAX_FREQUENCIES = 2048
 MAX_LATENT_DIM = 16

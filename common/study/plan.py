@@ -110,8 +110,7 @@ class Study(SettingsTable):
     def exclusion_reasons(self) -> tuple[str, ...]:
         """Why a row can be left out. A row counts under the first reason that applies."""
         ineligible = (f"ineligible: {column}" for column in self.eligibility)
-        # Other studies keep the rows that lack an outcome, and weight for them.
-        return (*ineligible, "missing treatment", *["missing outcome"] * bool(self.privacy))
+        return (*ineligible, "missing treatment")
 
     @property
     def population(self) -> str:
@@ -179,6 +178,10 @@ class Study(SettingsTable):
             return cast(Self, SourceStudy.model_construct(**(dict(self) | changes)))
         return self.model_copy(update=changes)
 
+    @property
+    def _width(self) -> int:
+        return sum(max(1, len(covariate.levels) - 1) for covariate in self.covariates.values())
+
     def _faults(self) -> Iterator[str]:
         yield from self._column_faults()
         yield from self._conduct_faults()
@@ -209,7 +212,7 @@ class Study(SettingsTable):
         for column in repeated(uses.values()):
             keys = " and ".join(key for key, name in uses.items() if fold(name) == fold(column))
             yield f"{keys}: the column {quoted(column)} can play only one part. Remove the other."
-        width = sum(max(1, len(covariate.levels) - 1) for covariate in self.covariates.values())
+        width = self._width
         if width > limits.MAX_ENCODED_COLUMNS:
             yield (
                 f"covariates: with their levels they make {width:,} columns, and the limit is "
@@ -266,8 +269,6 @@ class Study(SettingsTable):
         mend = "or use a binary outcome at a time to which every patient was followed."
         if self.outcome.time_columns and self.confounding == "latent":
             yield f'confounding: "latent" cannot take a survival outcome. Write "measured", {mend}'
-        if self.outcome.time_columns and self.privacy:
-            yield f"privacy: [privacy] cannot take a survival outcome. Remove it, {mend}"
 
     def _estimator_faults(self) -> Iterator[str]:
         confounders = [name for name, c in self.covariates.items() if c.role == "confounder"]
@@ -318,22 +319,19 @@ class Study(SettingsTable):
         return None
 
     def _privacy_faults(self) -> Iterator[str]:
-        if self.privacy and self.estimand not in ("ate", "att"):
-            yield (
-                f'estimand: [privacy] cannot estimate "{self.estimand}". '
-                'Choose "ate" or "att", or remove [privacy].'
-            )
         if self.privacy and self.cluster:
             yield (
                 "cluster: [privacy] protects single rows, and its intervals take them to be "
                 "independent. Remove one or the other, or give one row for each cluster."
             )
-        if self.privacy and isinstance(self.treatment.probability, dict):
+        most, widest = limits.MAX_PRIVATE_COVARIATES, limits.MAX_PRIVATE_COLUMNS
+        if self.privacy and (len(self.covariates) > most or self._width > widest):
             yield (
-                "treatment.probability: [privacy] takes one probability for all sites. "
-                "Give a single number, or remove it so that the propensity is fitted."
+                f"covariates: [privacy] takes at most {most}, and {widest} columns with their "
+                "levels. Each adds noise, so keep those that matter most."
             )
         columns: dict[str, Covariate | Outcome] = {"outcome": self.outcome}
+        columns |= {f"secondary.{printable(each.name)}": each for each in self.secondary}
         columns |= {f"covariates.{printable(name)}": c for name, c in self.covariates.items()}
         for key, column in columns.items():
             if self.privacy and column.type == "continuous" and None in (column.min, column.max):

@@ -17,24 +17,28 @@ _MEND = "Correct treatment.probability, or remove it so that the propensity is f
 _CLUSTERS = " If whole wards or practices were randomised, name their column as `cluster`."
 
 
-def check_counts(study: Study, roster: Roster) -> None:
+def check_counts(study: Study, roster: Roster, noise: float = 0.0) -> None:
     """Raise `InputError` if the arms' sizes in the `roster` contradict the `study`'s probability.
 
     Where clusters were randomised the sizes vary more, and `check_covariates` judges them instead.
+    Each count has this `noise`, if the study is private.
     """
     if study.treatment.probability is None or study.cluster:
         return
     stated = np.array([study.treatment.shares_at(site) for site in study.sites])
     for arm in range(1, len(study.arms)):
-        _check_arm(study, roster, arm, stated[:, arm])
+        _check_arm(study, roster, arm, stated[:, arm], noise)
 
 
-def _check_arm(study: Study, roster: Roster, arm: int, stated: Array) -> None:
+def _check_arm(study: Study, roster: Roster, arm: int, stated: Array, noise: float) -> None:
     treated, rows, level = roster.arms[:, arm], roster.rows, FALSE_ALARMS / (len(study.arms) - 1)
     given = _given(study, arm)
 
     def refuted(treated: Array, rows: Array, stated: Array, level: float) -> Array:
         tails = bdtr(treated, rows, stated), bdtrc(treated - 1, rows, stated)
+        if noise:
+            variance = rows * stated * (1 - stated) + noise**2 * len(study.sites) / np.size(rows)
+            tails = ndtr(np.multiply.outer([1, -1], (treated - rows * stated) / np.sqrt(variance)))
         return np.asarray(2 * np.minimum(*tails) < level)
 
     # If sites' probabilities differ, the total varies less than this binomial does.

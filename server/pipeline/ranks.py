@@ -11,6 +11,7 @@ from causalrff.common.queries.ranks import RANKS, Layout, RankCounts, RankReques
 from causalrff.common.queries.survival.intervals import Intervals
 from causalrff.common.records import Array
 from causalrff.server.pipeline.census import Census, constant_outcome
+from causalrff.server.pipeline.denoise import NoisySession
 from causalrff.server.pipeline.federation import Total
 from causalrff.server.pipeline.session import Session
 
@@ -26,6 +27,9 @@ def rank_columns(session: Session, census: Census, intervals: Intervals | None) 
 
     edges = [first_edges()] * len(declared)
     columns = [RunningCounts(np.zeros(0), np.zeros(0, int), 0, roster.min_cell)] * len(declared)
+    if isinstance(session, NoisySession):
+        columns = session.uncounted(roster)
+        edges = [column.finer_edges() for column in columns]
     for _ in range(RANKS.max_rounds - 1):
         if not any(map(len, edges)):
             break

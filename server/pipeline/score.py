@@ -44,6 +44,20 @@ class SurvivalScores(Record):
 
 
 @dataclass(frozen=True, eq=False)
+class NoiseFacts(Record):
+    sampling: Array  # (arms, arms): the means' covariance without the noise
+    noise: Array  # and what it adds
+    capped: Array  # (): the share of the weight that a cap clearly took
+    clipped: Array  # (): the net share of the scores that were clearly clipped
+    overlap: Array  # (): how often the propensity would guess the arm wrong, over how often without
+
+    @property
+    def overlaps(self) -> bool:
+        """The cap takes half of a patient who had no choice, and 0.15 is a c-statistic of 0.98."""
+        return bool(self.capped < 0.3 and self.overlap > 0.15)
+
+
+@dataclass(frozen=True, eq=False)
 class Scores(Record):
     scoring: Scoring
     totals: ScoreTotals
@@ -54,6 +68,7 @@ class Scores(Record):
     bias: Array
     confounding: Array  # (covariates,): 1 where that is more than is tolerated
     survival: SurvivalScores | None = None
+    noise: NoiseFacts | None = None  # under [privacy]
 
     def by_site(self) -> dict[int, SiteScores]:
         """Each reporting site's own figures, by its place."""

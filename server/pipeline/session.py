@@ -26,6 +26,8 @@ class StageCost:
 class Session:
     """The rounds of one run over a `federation`, of which `progress` is told."""
 
+    count_noise = 0.0  # the standard deviation of a site's count of an arm
+
     def __init__(self, federation: Federation, progress: Progress) -> None:
         self.study = federation.study
         self.sites = self.study.sites

@@ -2,11 +2,17 @@
 
 from dataclasses import replace
 
+import numpy as np
+
+from causalrff.common.errors import InputError
 from causalrff.common.queries.base import Unasked
 from causalrff.common.queries.describe import Basis
+from causalrff.common.queries.further.cells import OBJECTIONS
+from causalrff.common.queries.further.score import FurtherSums, OutcomeSums
 from causalrff.common.queries.kernels import TunedKernels
 from causalrff.common.queries.ranks import Layout
 from causalrff.common.queries.survival.intervals import Intervals
+from causalrff.common.records import zeros
 from causalrff.common.results import Results
 from causalrff.common.results.model import Model
 from causalrff.server.pipeline.allocation import check_counts
@@ -21,10 +27,11 @@ from causalrff.server.pipeline.blinding import (
 from causalrff.server.pipeline.census import Census, take_census
 from causalrff.server.pipeline.coded_federation import CodedFederation
 from causalrff.server.pipeline.codes import ChosenCodes, balance_codes, choose_codes
+from causalrff.server.pipeline.denoise import NoisySession
 from causalrff.server.pipeline.describe import describe
 from causalrff.server.pipeline.federation import Federation
 from causalrff.server.pipeline.fit import Fit, fit
-from causalrff.server.pipeline.further import score_further
+from causalrff.server.pipeline.further import FurtherScores, score_further
 from causalrff.server.pipeline.infer.analyses import with_analyses
 from causalrff.server.pipeline.infer.bounds import with_bounds
 from causalrff.server.pipeline.infer.codes import with_code_table
@@ -32,13 +39,17 @@ from causalrff.server.pipeline.infer.comparisons import joined_results
 from causalrff.server.pipeline.infer.findings import final_model, findings
 from causalrff.server.pipeline.infer.further import with_further
 from causalrff.server.pipeline.infer.manifest import manifest
+from causalrff.server.pipeline.infer.noise import noisy_findings
 from causalrff.server.pipeline.infer.targeting import with_targeting
 from causalrff.server.pipeline.infer.transport import with_target
 from causalrff.server.pipeline.intervals import cut_time
 from causalrff.server.pipeline.latent import HiddenBias, fit_latent
 from causalrff.server.pipeline.levels import Levels, estimate_levels
+from causalrff.server.pipeline.noisy.describe import describe_noisily
+from causalrff.server.pipeline.noisy.fit import NoisyModels, fit_noisily
+from causalrff.server.pipeline.noisy.latent import Hidden, fit_latent_noisily
+from causalrff.server.pipeline.noisy.score import score_noisily, secondary_sums
 from causalrff.server.pipeline.peers import Peers, find_peers
-from causalrff.server.pipeline.private.run import run_privately
 from causalrff.server.pipeline.proxies import Proxies, find_proxies
 from causalrff.server.pipeline.pursue import pursue
 from causalrff.server.pipeline.ranks import rank_columns
@@ -58,10 +69,9 @@ def estimate(
     A blinded study first gives its diagnostics to `unblind`, and goes on when that returns.
     The same study and replies always give the same requests, and so the same result.
     """
+    if federation.study.privacy:
+        return _estimate_with_noise(federation, progress)
     session = Session(federation, progress)
-    if session.study.privacy:
-        results, model = run_privately(session)
-        return joined_results([results]), model
     codes = None
     if session.study.codes:
         # A blinded study's design is fixed before any outcome is used, and so are its codes.
@@ -81,19 +91,23 @@ def estimate(
     return results.model_copy(update={"blinding": blinding}), model
 
 
-def _estimate(session: Session, codes: ChosenCodes | None) -> tuple[Results, Model]:
+def _lay_out(session: Session) -> tuple[Census, Layout]:
     census = session.stage("census", Census, lambda: take_census(session))
-    check_counts(session.study, census.roster)
-    intervals, levels = None, None
+    check_counts(session.study, census.roster, session.count_noise)
+    intervals = None
     if session.study.outcome.kind.is_timed:
         intervals = session.stage("intervals", Intervals, lambda: cut_time(session, census.roster))
-    layout = session.stage("ranks", Layout, lambda: rank_columns(session, census, intervals))
+    return census, session.stage("ranks", Layout, lambda: rank_columns(session, census, intervals))
+
+
+def _estimate(session: Session, codes: ChosenCodes | None) -> tuple[Results, Model]:
+    (census, layout), levels = _lay_out(session), None
     basis = session.stage("describe", Basis, lambda: describe(session, census, layout))
     tuning = session.stage("tune", Tuning, lambda: tune(session, basis))
     kernels = session.stage("pursue", TunedKernels, lambda: pursue(session, tuning.best))
     peers = session.stage("peers", Peers, lambda: find_peers(session, kernels))
     fitted = session.stage("fit", Fit, lambda: fit(session, peers))
-    if intervals:
+    if layout.intervals:
         levels = session.stage("levels", Levels, lambda: estimate_levels(session, fitted))
     proxies = session.stage("proxies", Proxies, lambda: find_proxies(session, fitted))
     scores = session.stage("score", Scores, lambda: score(session, basis, fitted, proxies, levels))
@@ -130,3 +144,37 @@ def _estimate(session: Session, codes: ChosenCodes | None) -> tuple[Results, Mod
     if codes:
         model = replace(model, study=results.study, codes=codes.choice.names)
     return results, model
+
+
+def _estimate_with_noise(federation: Federation, progress: Progress) -> tuple[Results, Model]:
+    """Nothing is tuned or fitted at home, so each secondary outcome goes through the stages too."""
+
+    def stages(session: NoisySession) -> tuple[Census, NoisyModels, Scores]:
+        census, layout = _lay_out(session)
+        basis = session.stage("describe", Basis, lambda: describe_noisily(session, census, layout))
+        fitted = session.stage("fit", NoisyModels, lambda: fit_noisily(session, basis))
+        scores = session.stage("score", Scores, lambda: score_noisily(session, basis, fitted))
+        return census, fitted, scores
+
+    session, latent, secondary = NoisySession(federation, progress), None, []
+    study, (census, fitted, scores) = session.study, stages(session)
+    if study.confounding == "latent":
+        basis = scores.scoring.basis
+        latent = session.stage("latent", Hidden, lambda: fit_latent_noisily(session, basis)).bias
+    flags = np.zeros((len(study.secondary), len(OBJECTIONS) + 1), np.int64)
+    for at, hidden in enumerate(flags):
+        other = NoisySession(federation, progress, 1 + at)
+        other.costs = session.costs
+        try:
+            secondary.append(secondary_sums(stages(other)[2]))
+        except InputError:  # its share of the budget is too small, which must not cost the others
+            secondary.append(zeros(OutcomeSums, OutcomeSums.shapes(study)))
+            hidden[-1] = 1
+    further = FurtherScores(flags, FurtherSums(tuple(secondary))) if secondary else None
+
+    def of_arm(arm: int) -> Results:
+        found = noisy_findings(session, census, fitted, scores, latent, arm)
+        return with_further(found, scores, further, arm)
+
+    model = final_model(study, census, fitted, scores, latent)
+    return joined_results([of_arm(arm) for arm in range(1, len(study.arms))]), model

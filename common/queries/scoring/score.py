@@ -7,6 +7,7 @@ import numpy as np
 
 from causalrff.common.estimands.moments import ScoreMoments
 from causalrff.common.estimands.scores import ESTIMANDS
+from causalrff.common.kernels.inputs import Inputs
 from causalrff.common.privacy.cells import ALL_BUT_FEW, blurred
 from causalrff.common.privacy.fixed_point import WIDE
 from causalrff.common.queries.base import Checked, OwnQuery, SummedQuery, Witness
@@ -114,6 +115,28 @@ class ScoreTotals(Record):
     heavy_tails: Array  # (): at how many sites the outcome `has_heavy_tails`
 
 
+def score_shapes(study: Study, inputs: Inputs) -> Shapes:
+    """Those of `ScoreTotals` in a `study` with these `inputs`."""
+    arms = len(study.arms)
+    subgroups = {
+        f"subgroups#{at}": SubgroupSums.shapes(study, name)
+        for at, name in enumerate(study.subgroups)
+    }
+    return nested_shapes(
+        averages=AverageSums.shapes(study, 1),
+        **subgroups,
+        unclustered=ScoreMoments.shapes(arms),
+        lost=(arms,),
+        slope=(3, arms - 1),
+        weights=WeightSums.shapes(study),
+        histogram=(2 * (arms - 1), len(checks.PROPENSITY_EDGES) - 1),
+        balance=BalanceSums.shapes(study, inputs),
+        baseline=(3, arms, len(inputs.ranked)),
+        strays=(len(inputs.ranked),),
+        heavy_tails=(),
+    )
+
+
 class ScoreQuery(SummedQuery[ScoreRequest, ScoreTotals]):
     name = "score"
     sends = (
@@ -132,24 +155,7 @@ class ScoreQuery(SummedQuery[ScoreRequest, ScoreTotals]):
         return self.name.encode() + b"\0" + request.scoring.digest
 
     def reply_shapes(self, study: Study, request: ScoreRequest) -> Shapes:
-        arms, inputs = len(study.arms), request.scoring.basis.layout.inputs
-        subgroups = {
-            f"subgroups#{at}": SubgroupSums.shapes(study, name)
-            for at, name in enumerate(study.subgroups)
-        }
-        return nested_shapes(
-            averages=AverageSums.shapes(study, 1),
-            **subgroups,
-            unclustered=ScoreMoments.shapes(arms),
-            lost=(arms,),
-            slope=(3, arms - 1),
-            weights=WeightSums.shapes(study),
-            histogram=(2 * (arms - 1), len(checks.PROPENSITY_EDGES) - 1),
-            balance=BalanceSums.shapes(study, inputs),
-            baseline=(3, arms, len(inputs.ranked)),
-            strays=(len(inputs.ranked),),
-            heavy_tails=(),
-        )
+        return score_shapes(study, request.scoring.basis.layout.inputs)
 
     def compute(self, rows: Rows, request: ScoreRequest) -> ScoreTotals:
         study, basis, found = rows.study, request.scoring.basis, request.scoring.roles

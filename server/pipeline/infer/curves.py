@@ -23,7 +23,13 @@ def band_quantile(covariance: Array) -> float:
 
 
 def curves(
-    times: Array, risks: Array, covariance: Array, at_risk: Array, horizon: Contrast, freedom: float
+    times: Array,
+    risks: Array,
+    covariance: Array,
+    at_risk: Array,
+    horizon: Contrast,
+    freedom: float,
+    noisy: bool = False,
 ) -> dict[ArmName, list[CurvePoint]]:
     """Each arm's, from a time of zero.
 
@@ -34,6 +40,7 @@ def curves(
         at_risk: (arms, 1 + intervals), with None for a count that is withheld.
         horizon: The same risks at the last time, as the rest of the results give them.
         freedom: The errors' degrees of freedom.
+        noisy: Whether they include noise for privacy, which is no smaller near a risk of zero.
     """
     # An adjusted curve can dip, or stray past its bounds, where the true one cannot.
     risks = np.minimum.accumulate(np.clip(risks, 0, 1)[::-1])[::-1]
@@ -43,6 +50,8 @@ def curves(
     point = quantile(max(freedom, 1)) * errors / (inner * (1 - inner))
     band = point * band_quantile(covariance) / ndtri(0.975)
     limits = expit(logit(inner) + np.array([-point, point, -band, band]))
+    if noisy:
+        limits = np.clip(risks + np.array([-point, point, -band, band]) * inner * (1 - inner), 0, 1)
     limits[::2], limits[1::2] = np.minimum(limits[::2], risks), np.maximum(limits[1::2], risks)
     found: dict[ArmName, list[CurvePoint]] = {}
     for arm, name in enumerate(ARM_NAMES):

@@ -14,6 +14,7 @@ from causalrff.common.queries.scoring.patients import outcome_units
 from causalrff.common.queries.scoring.subgroups import subgroup_rules
 from causalrff.common.records import Array
 from causalrff.common.results.estimates import (
+    DROWNED,
     LACKS_AN_ARM,
     LACKS_CONFOUNDER,
     NO_OUTCOME,
@@ -112,10 +113,8 @@ class Averages:
             for at in np.flatnonzero(rule.rare):
                 groups[at] = self._blank(WITHHELD, None, None)
             p_value = interaction(sums, [g.effect is not None for g in groups[:-1]], self.arm)
-            if self._roster.across_sites:
-                p_value = between_sites(
-                    [each.effect for each in groups[:-1] if each.effect]
-                ).p_value
+            if self._roster.across_sites or scores.noise:
+                p_value = between_sites([g.effect for g in groups[:-1] if g.effect]).p_value
             for level, each in zip(levels, groups, strict=True):
                 if level is not None or each.rows != 0:
                     yield Subgroup(
@@ -215,6 +214,10 @@ class Averages:
     ) -> Comparison:
         kind, primary, (seen, compared, scored) = self._kind, self._study.estimand, sizes
         events = np.split(sums.crude.sums, 2)[1][self._pair]
+        if self._scores.noise:
+            events = np.maximum(events, 1)  # a noisy count cannot show that there are none
+            if not sums.rows.any():
+                return self._blank(DROWNED, rows, treated)
 
         def contrast(arms: ArmMeans, size: Count) -> Contrast:
             if not hide or arms.lack:

@@ -9,7 +9,7 @@ from causalrff.common.estimands.scores import primary_place
 from causalrff.common.models.latent.stored import LatentModel
 from causalrff.common.models.survival import SurvivalModel
 from causalrff.common.queries.scoring.averages import COMPARED
-from causalrff.common.results import Absence, Manifest, Results
+from causalrff.common.results import Absence, Manifest, Results, TransferFactors
 from causalrff.common.results.diagnostics import (
     ARM_NAMES,
     BetweenSites,
@@ -52,13 +52,18 @@ from causalrff.server.pipeline.infer.sharing import model_terms, transfer
 from causalrff.server.pipeline.infer.site_baseline import site_baseline
 from causalrff.server.pipeline.infer.survival import SurvivalTables, survival_warnings
 from causalrff.server.pipeline.latent import HiddenBias
+from causalrff.server.pipeline.noisy.fit import NoisyModels
 from causalrff.server.pipeline.peers import Peers
 from causalrff.server.pipeline.score import Scores
 from causalrff.server.pipeline.tune import Tuning
 
 
 def final_model(
-    study: Study, census: Census, fitted: Fit, scores: Scores, latent: HiddenBias | None
+    study: Study,
+    census: Census,
+    fitted: Fit | NoisyModels,
+    scores: Scores,
+    latent: HiddenBias | None,
 ) -> Model:
     """The `study`'s `fitted` outcome model, given its `census`, `scores` and any `latent` bias."""
     totals, design_effect = scores.totals, 1.0
@@ -66,7 +71,8 @@ def final_model(
     if np.all(independent > 0):
         clustered = totals.averages.adjusted[0, primary_place(study)].differences()
         design_effect = max(*np.diag(clustered.solve()[1])[1:] / independent, 1)
-    covariates = covariate_facts(study, census, scores)
+    # Noisy counts cannot show that nobody had a level.
+    covariates = [] if scores.noise else covariate_facts(study, census, scores)
     unseen = Unseen(
         ignored=[each.name for each in covariates if not varies(scores, each)],
         levels={
@@ -113,6 +119,53 @@ def findings(
     `latent` is what any model of a hidden confounder found.
     """
     study, sites, tables = model.study, model.sites, PatientTables(model.study, census, arm)
+    within = np.array([group.within[0] for group in peers.groups])
+    shared = transfer(sites, peers.group_of, within, float(peers.between[0]))
+    results, averages = effect_tables(study, manifest, census, shared, scores, latent, arm)
+    covariates = covariate_facts(study, census, scores)
+    curves, outcome_spreads = modifiers(model, census.roster, covariates, arm)
+    diagnostics = {
+        "exclusions": list(tables.exclusions()),
+        "baseline": [line for each in covariates for line in tables.baseline(each)],
+        "site_baseline": list(site_baseline(tables, covariates, scores)),
+        "missing": [line for each in covariates for line in tables.missing(each)],
+        "missing_confounders": missing_confounders(study, scores, averages),
+        "unrecorded": [line for each in covariates for line in tables.unrecorded(each)],
+        "balance": [line for each in covariates for line in balance(each, scores, arm)],
+        "overlap": None if study.treatment.probability else overlap(sites, scores, arm),
+        "heterogeneity": _heterogeneity(scores, arm),
+        "modifiers": curves,
+        "terms": list(model_terms(study, fitted, arm)),
+        "latent": latent_facts(study, peers, latent) if latent else None,
+        "convergence": [*convergence(tuning, fitted), *latent_convergence(latent)],
+    }
+    results = results.model_copy(update=diagnostics)
+    warnings = [
+        *result_warnings(results, treatment_shares(covariates)),
+        *outcome_revealed(results, outcome_spreads),
+        *missing_warnings(results, scores),
+        *survival_warnings(results),
+        *data_warnings(study, scores, averages, covariates),
+        *(latent_warnings(study, peers, latent) if latent else []),
+    ]
+    warnings.sort(key=lambda warning: WARNINGS.index(warning.code))
+    return results.model_copy(update={"warnings": warnings, "absent": list(_absences(results))})
+
+
+def effect_tables(
+    study: Study,
+    manifest: Manifest,
+    census: Census,
+    shared: TransferFactors,
+    scores: Scores,
+    latent: HiddenBias | None,
+    arm: int,
+) -> tuple[Results, Averages]:
+    """The results that need only the `census` and `scores`, which every study has.
+
+    The `study`'s sites `shared` these factors. The `manifest`, `latent` and `arm` are as above.
+    """
+    sites, tables = study.sites, PatientTables(study, census, arm)
     averages = Averages(study, scores, arms_overlap(scores), arm)
     overall, by_site = averages.overall(), averages.by_site()
     if latent:
@@ -123,9 +176,6 @@ def findings(
     if scores.survival:
         timed = SurvivalTables(study, scores.survival, scores.totals.averages.units[0], arm)
         survival, by_site = timed.results(overall), timed.without_short_sites(by_site)
-    covariates = covariate_facts(study, census, scores)
-    curves, outcome_spreads = modifiers(model, census.roster, covariates, arm)
-    within = np.array([group.within[0] for group in peers.groups])
     outcome_sd = averages.outcome_moments(scores.totals.averages[0])[2]
     results = Results(
         study=study,
@@ -134,7 +184,7 @@ def findings(
         primary="causalrff" if latent else "doubly_robust",
         effects=overall.effects,
         site_effects={site: each.effects for site, each in zip(sites, by_site, strict=True)},
-        transfer=transfer(sites, peers.group_of, within, float(peers.between[0])),
+        transfer=shared,
         rounds=sum(manifest.stages.values()),
         min_cell=census.roster.reporting_min_cell,
         manifest=manifest,
@@ -146,36 +196,14 @@ def findings(
         site_contrasts={site: each.contrasts for site, each in zip(sites, by_site, strict=True)},
         survival=survival,
         subgroups=list(averages.by_subgroup()),
-        exclusions=list(tables.exclusions()),
-        baseline=[line for each in covariates for line in tables.baseline(each)],
-        site_baseline=list(site_baseline(tables, covariates, scores)),
-        missing=[line for each in covariates for line in tables.missing(each)],
         missing_outcomes=missing_outcomes(study, census, scores, arm, overall.effect),
-        missing_confounders=missing_confounders(study, scores, averages),
-        unrecorded=[line for each in covariates for line in tables.unrecorded(each)],
-        balance=[line for each in covariates for line in balance(each, scores, arm)],
-        overlap=None if study.treatment.probability else overlap(sites, scores, arm),
         between_sites=_between_sites(sites, averages, overall, by_site),
-        heterogeneity=_heterogeneity(scores, arm),
         external_controls=external_controls(study, scores, overall.effect)
         if study.external_controls
         else None,
         e_value=e_value(overall.contrasts[study.estimand], outcome_sd),
-        modifiers=curves,
-        terms=list(model_terms(study, fitted, arm)),
-        latent=latent_facts(study, peers, latent) if latent else None,
-        convergence=[*convergence(tuning, fitted), *latent_convergence(latent)],
     )
-    warnings = [
-        *result_warnings(results, treatment_shares(covariates)),
-        *outcome_revealed(results, outcome_spreads),
-        *missing_warnings(results, scores),
-        *survival_warnings(results),
-        *data_warnings(study, scores, averages, covariates),
-        *(latent_warnings(study, peers, latent) if latent else []),
-    ]
-    warnings.sort(key=lambda warning: WARNINGS.index(warning.code))
-    return results.model_copy(update={"warnings": warnings, "absent": list(_absences(results))})
+    return results, averages
 
 
 def _heterogeneity(scores: Scores, arm: int) -> Heterogeneity | None:

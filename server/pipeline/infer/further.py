@@ -9,7 +9,7 @@ from scipy.special import stdtr
 from causalrff.common.estimands.multiplicity import empirical_null, holm
 from causalrff.common.names import listed
 from causalrff.common.privacy.cells import is_small
-from causalrff.common.queries.further.cells import FEW_EVENTS, TOO_ALIKE
+from causalrff.common.queries.further.cells import FEW_EVENTS, OBJECTIONS, TOO_ALIKE
 from causalrff.common.queries.further.score import OutcomeSums
 from causalrff.common.results import Caution, Results
 from causalrff.common.results.blinding import Diagnostics
@@ -32,6 +32,7 @@ from causalrff.server.pipeline.score import Scores
 _WITHHELD = {
     FEW_EVENTS: "withheld: few patients in an arm differ from the rest",
     TOO_ALIKE: "withheld: few patients in an arm tell it from another outcome",
+    len(OBJECTIONS): "the noise would hide it",  # a private study's only flag
 }
 
 

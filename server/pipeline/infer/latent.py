@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from causalrff.common.models.latent.measurement import Measurement
 from causalrff.common.models.transfer import minimax_lower_bound
 from causalrff.common.names import listed
 from causalrff.common.queries.latent.proxies import ProxyColumns
@@ -84,6 +85,11 @@ def latent_warnings(study: Study, peers: Peers, latent: HiddenBias) -> Iterator[
             message="Too few patients stand behind these for sites to share their link with the "
             f"hidden confounder, so they are adjusted for directly: {listed(rare)}.",
         )
+    yield from weak_proxies(study, measurement)
+
+
+def weak_proxies(study: Study, measurement: Measurement) -> Iterator[Caution]:
+    """Where a `study`'s `measurement` shows too little of the hidden confounder."""
     if (asked := study.model.latent_dim) and asked > measurement.dimension:
         yield Caution(
             code="weak_proxies",

@@ -52,6 +52,8 @@ def overlap(sites: tuple[str, ...], scores: Scores, arm: int) -> Overlap:
 
 def arms_overlap(scores: Scores) -> bool:
     """Whether all do, by the `scores`. Each comparison is also over the other arms' patients."""
+    if scores.noise:
+        return scores.noise.overlaps
     histograms = scores.totals.histogram
     return max(map(c_statistic, np.split(histograms, len(histograms) // 2))) < SEPARATED_ARMS
 

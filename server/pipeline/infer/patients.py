@@ -86,7 +86,9 @@ class PatientTables:
         self._study, self._roster, self._arm = study, census.roster, arm
         self._min_cell = census.roster.reporting_min_cell
         self._kept = withhold(census.roster.arms, self._min_cell)
-        self._excluded = withhold(census.excluded, self._min_cell)
+        self._excluded = withhold(
+            np.where(bool(study.privacy), FEW, census.excluded), self._min_cell
+        )
 
     def by_site(self) -> dict[str, Patients]:
         """Each site's counts."""

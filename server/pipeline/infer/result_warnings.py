@@ -14,6 +14,8 @@ WARNINGS = (
     "treatment_separated",
     "outcome_revealed",
     "no_interval",
+    "events_below_noise",
+    "mostly_noise",
     "not_converged",
     "control_shows_effect",
     "same_arm_sites_differ",
@@ -42,6 +44,7 @@ WARNINGS = (
     "one_arm_site",
     "site_without_outcomes",
     "site_withheld",
+    "site_below_noise",
     "analysis_refused",
     "outcome_without_effect",
     "outcome_lacks_sites",
@@ -237,7 +240,7 @@ def _groups(results: Results) -> Iterator[Caution]:
 def _lacks_an_arm(group: Subgroup) -> bool:
     adjusted = group.effects["doubly_robust"]
     one_arm = group.treated is not None and group.treated in (0, group.rows)
-    one_arm |= group.effects["crude"].note == ONE_ARM
+    one_arm |= bool(group.contrasts) and group.effects["crude"].note == ONE_ARM
     return adjusted.estimate is None and (one_arm or (bool(group.contrasts) and adjusted.rows == 0))
 
 

@@ -51,6 +51,8 @@ class SurvivalTables:
 
         Such a site's later risk is the other sites', which its own interval would not allow for.
         """
+        if not self._scores.follow_up:  # which a private study does not send
+            return by_site
         found = []
         for own, each in zip(self._scores.follow_up, by_site, strict=True):
             endings = own.endings[:, self._pair]
@@ -82,7 +84,7 @@ class SurvivalTables:
             follow_up=self._follow_up(),
             site_follow_up={
                 site: _arms(own.endings, own.mean_time, self._pair)
-                for site, own in zip(self._study.sites, self._scores.follow_up, strict=True)
+                for site, own in zip(self._study.sites, self._scores.follow_up, strict=False)
             },
         )
 
@@ -95,11 +97,12 @@ class SurvivalTables:
     def _curves(
         self, risks: Array, covariance: Array, horizon: Contrast
     ) -> dict[ArmName, list[CurvePoint]]:
-        if horizon.control.estimate is None:
+        if horizon.control.estimate is None or not covariance.any():
             return {}
         counts = np.rint(self._table.at_risk[self._pair]).astype(int)
         at_risk = np.where(is_small(counts, self._min_cell), np.array(None), counts)
-        return curves(self._cuts.times, risks, covariance, at_risk, horizon, self._freedom)
+        noisy = self._study.privacy is not None
+        return curves(self._cuts.times, risks, covariance, at_risk, horizon, self._freedom, noisy)
 
     def _restricted_means(self, lost: Array, covariance: Array, main: Contrast) -> list[Estimate]:
         """Each arm's, and then their difference."""

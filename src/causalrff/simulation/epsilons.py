@@ -45,7 +45,7 @@ def rehearse(
     sources = sources.without_empty_sites(plans[0])[0]
     private = sources.cohorts(plans[0])
     for plan in (plans[0].model_copy(update={"privacy": None}), *plans):
-        # Only a study without privacy keeps the rows that lack an outcome.
+        # Only a private study moves values to their bounds.
         cohorts = private if plan.privacy else sources.cohorts(plan)
         try:
             with threadpool_limits(1):

@@ -18,7 +18,7 @@ from causalrff.common.names import quoted
 from causalrff.common.privacy.fixed_point import WHOLE
 from causalrff.common.privacy.masks import Masks
 from causalrff.common.queries.base import AnyQuery, SummedQuery
-from causalrff.common.queries.private.census import COUNT
+from causalrff.common.queries.census import CENSUS
 from causalrff.common.queries.rows import DEFAULT_CACHE_BYTES, Rows
 from causalrff.common.records import Record
 from causalrff.common.results import Results
@@ -59,7 +59,9 @@ class MemoryBooks:
     def record(self, query: AnyQuery, request: Record, reply: Record) -> None:
         self._rounds[query.name] += 1
         # Nothing here restarts, so the only replies that a filter looks at again are counts.
-        if query is COUNT or (isinstance(query, SummedQuery) and query.encoding == WHOLE):
+        if query.name == CENSUS.name or (
+            isinstance(query, SummedQuery) and query.encoding == WHOLE
+        ):
             self._counts[query.name, request.digest] = reply
 
     def commit(self, name: str, digest: bytes) -> bytes:

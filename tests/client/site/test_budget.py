@@ -19,12 +19,17 @@ from causalrff.client.site.participation import Participation
 from causalrff.client.site.policy import Policy
 from causalrff.common.errors import InputError
 from causalrff.common.privacy.accounting import epsilon_of
+from causalrff.common.queries.base import Unasked
 from causalrff.common.queries.catalogue import queries_for
-from causalrff.common.queries.private.census import LOCATE_ROUNDS, Unasked, Window
+from causalrff.common.queries.census import Roster
+from causalrff.common.queries.ranks import RankRequest
 from causalrff.common.study.plan import read_study
 from causalrff.proto.plans import plan_json
 from causalrff.proto.v1 import causalrff_pb2 as wire
 from tests.common.privacy import clinic
+from tests.common.queries.noisy.test_sensitivity import real_requests
+
+ROSTER = Roster(np.full((2, 2), 100), np.zeros((2, 2), int), *np.zeros((2, 2), int))
 
 
 class Hospital:
@@ -39,12 +44,12 @@ class Hospital:
         offer = wire.Offer(plan=plan_json(study), analyst="ana")
         return Participation(SiteFolder(self.site.path), "a", run, offer, None)
 
-    def ask(self, run, study, name="count", request=None, part=None):
+    def ask(self, run, study, name="census", request=None, part=None):
         """The reply's bytes, or the code that came in their place."""
 
         class Contexts:
             def build(self, kind, record):
-                return request or Unasked()
+                return request or (ROSTER if name == "tally" else Unasked())
 
         said = (part or self.part(run, study)).answer(wire.Request(query=name), Contexts(), {})
         return said.reply.SerializeToString() if said.HasField("reply") else said.standing.code
@@ -57,8 +62,8 @@ def plan(*budget, **keys):
     return clinic.plan(*budget, sites=["a", "b"], **keys)
 
 
-def window(number):
-    return Window(np.full(3, float(number)), np.ones(3))
+def edges(number):
+    return RankRequest(ROSTER, np.ones(3, int), np.full(3, float(number)))
 
 
 def is_reply(answer):
@@ -78,8 +83,18 @@ def test_a_request_repeated_after_a_crash_gets_the_same_reply_at_no_cost(tmp_pat
 def test_restarts_give_no_more_rounds(tmp_path):
     hospital, study = Hospital(tmp_path), plan()
     hospital.ask("r", study)
-    answers = [hospital.ask("r", study, "locate", window(n)) for n in range(LOCATE_ROUNDS + 1)]
+    rounds = queries_for(study)["ranks"].max_rounds
+    answers = [hospital.ask("r", study, "ranks", edges(n)) for n in range(rounds + 1)]
     assert all(map(is_reply, answers[:-1])) and answers[-1] == wire.TOO_MANY_ROUNDS
+
+
+def test_a_run_that_an_earlier_release_began_spends_no_more(tmp_path):
+    hospital, study = Hospital(tmp_path), plan()
+    assert hospital.part("r", study).standing().standing.code == wire.READY
+    hospital.site.ledger.spend("r", study, Policy(), 0.03)
+    hospital.site.audit.append("replied", study.plan_hash, "r", "count", "00", b"noisy")
+    assert hospital.ask("r", study) == wire.BAD_REQUEST
+    assert hospital.site.ledger.charges()[0].share == 0.03
 
 
 def test_two_workers_on_one_run_share_its_rounds(tmp_path):
@@ -146,12 +161,12 @@ def test_a_plan_cannot_hide_its_cost_in_delta_or_go_without_privacy(tmp_path):
     hospital = Hospital(tmp_path)
     assert hospital.ask("1", plan(0.1, 0.9)) == wire.AGAINST_POLICY
     assert hospital.ask("2", plan(None), "census", Unasked()) == wire.AGAINST_POLICY
-    assert hospital.ask("3", plan(), "census", Unasked()) == wire.BAD_REQUEST
+    assert hospital.ask("3", plan(), "tune", Unasked()) == wire.BAD_REQUEST
 
 
 STUDIES = [plan(1), plan(2.5), plan(0.05, 0.1), plan(2.5, seed=1)]
 steps = st.tuples(
-    st.sampled_from(["count", "count", "tally", "locate", "locate", "locate", "end", "refresh"]),
+    st.sampled_from(["census", "census", "tally", "ranks", "ranks", "ranks", "end", "refresh"]),
     st.integers(0, 5),
     st.integers(0, 7),
 )
@@ -170,7 +185,7 @@ def test_no_sequence_gets_a_site_past_its_budget(sequence):
             elif action == "refresh":
                 clinic.write_table(hospital.file, clinic.patients(study, number, 60))
             else:
-                request = window(number) if action == "locate" else None
+                request = edges(number) if action == "ranks" else None
                 if is_reply(answer := hospital.ask(str(run), study, action, request)):
                     heard.add((run, action, answer))
             # An open run could still be asked for all the rest.
@@ -178,10 +193,11 @@ def test_no_sequence_gets_a_site_past_its_budget(sequence):
             replies, squared = Counter((run, name) for run, name, _ in heard), 0.0
             for each in {run for run, _ in replies}:
                 study = STUDIES[each % len(STUDIES)]
-                for name, release in queries_for(study).items():
-                    assert replies[each, name] <= release.max_rounds
-                    count = replies[each, name] if str(each) in ended else release.max_rounds
-                    squared += count * sum(sd**-2 for sd in release.noise(study).values())
+                for name, query in queries_for(study).items():
+                    assert replies[each, name] <= query.max_rounds
+                    count = replies[each, name] if str(each) in ended else query.max_rounds
+                    noise = query.noise(study, real_requests("latent")[name])
+                    squared += count * sum(sd**-2 for sd in noise.values())
             assert epsilon_of(math.sqrt(squared), 1e-5) <= 3
 
 

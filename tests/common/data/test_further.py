@@ -69,7 +69,10 @@ def test_a_fault_in_one_names_its_column(files):
     ("keys", "words"),
     [
         ({"confounding": "latent"}, 'secondary: "latent" models one outcome'),
-        ({"privacy": {"epsilon": 1, "delta": 1e-6}}, r"negative_controls: \[privacy\] spends"),
+        (
+            {"privacy": {"epsilon": 1, "delta": 1e-6}},
+            r"negative_controls: \[privacy\] has no budget",
+        ),
         ({"negative_controls": [FALL | {"name": "Early"}]}, "names two outcomes"),
         ({"negative_controls": [FALL | {"column": "age"}]}, "only one part"),
         ({"negative_controls": [FALL | {"column": "dead"}]}, "would show the effect"),

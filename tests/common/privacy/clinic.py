@@ -36,6 +36,12 @@ PLANS = {
     ),
     "a trial, on the treated": plan(treatment={"column": "w", "probability": 0.3}, estimand="att"),
     "latent": plan(confounding="latent"),
+    "survival, three arms and a secondary outcome": plan(
+        outcome={"column": "y", "type": "survival", "time": "t", "horizon": 2, "competing": ["2"]},
+        treatment={"column": "w", "arms": ["none", "low", "high"]},
+        secondary=[SCORE | {"name": "score", "column": "s"}],
+        estimand="ato",
+    ),
 }
 
 
@@ -52,9 +58,16 @@ def patients(study, seed, count=2000):
     chance = study.treatment.probability or sigmoid((age - 60) / 20 + 1.5 * frail - 0.6)
     treatment = (random.random(count) < chance).astype(float)
     outcome = 0.1 * age + frail + treatment * effect(covariates) + random.normal(size=count)
+    if study.has_several_arms:
+        treatment *= random.integers(1, 3, count)
+    further = (Cohort(covariates[:, :0], treatment, outcome, (0,)),) * len(study.secondary)
+    time = None
     if study.outcome.type == "binary":
         outcome = (outcome > 7).astype(float)
-    return Cohort(covariates, treatment, outcome, (0, 0))
+    if study.outcome.type == "survival":
+        time = random.exponential(np.exp(2 - outcome / 5))
+        outcome = random.choice([0, 1, 1, 2, np.nan], count)
+    return Cohort(covariates, treatment, outcome, (0,), time=time, further=further)
 
 
 def write_table(path, cohort):

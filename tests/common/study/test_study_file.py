@@ -57,7 +57,6 @@ FAULTS = {
     'sites: "UK" is there twice': 'sites = ["UK", "UK"]' + TEXT,
     '"att" needs confounding = "measured"': 'estimand = "att"' + LATENT,
     '"ato" needs confounding = "measured"': 'estimand = "ato"' + LATENT,
-    '[privacy] cannot estimate "atc"': 'estimand = "atc"' + TEXT + PRIVACY,
     'better: a study with confounding = "latent"': LATENT.replace(
         '"pressure"', '"pressure"\nbetter = "lower"'
     ),

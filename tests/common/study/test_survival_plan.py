@@ -57,7 +57,6 @@ def test_the_hash_follows_the_meaning(tmp_path):
         ("365", "365\nmax = 3", 'min and max are for type = "continuous"'),
         ('"survival"', '"binary"', 'horizon is for type = "survival"'),
         ('"measured"', '"latent"', '"latent" cannot take a survival outcome'),
-        ("365", "365\n[privacy]\nepsilon = 3\ndelta = 1e-6", "[privacy] cannot take a survival"),
     ],
 )
 def test_faults(tmp_path, old, new, phrase):

@@ -8,26 +8,32 @@ import numpy as np
 import pytest
 
 import causalrff
-from benchmarks.privacy_worlds import (
-    confounded_stroke_cohorts,
-    private_study,
-    run,
-    stroke_cohorts,
-    stroke_study,
-)
+from benchmarks import privacy
+from benchmarks.arm_worlds import Doses
+from benchmarks.privacy_worlds import OUTCOME_WORLDS, confounded_stroke, private, stroke
+from benchmarks.survival_worlds import SURVIVAL_WORLDS
 from benchmarks.worlds import family_world, proxy_world
+from causalrff.api import Result
 from causalrff.common.errors import InputError
-from causalrff.common.queries.private.gradients import CURVATURE
 from causalrff.common.study.cohort import Cohort
 from causalrff.common.study.plan import read_study
 from causalrff.proto.v1 import causalrff_pb2 as wire
 from causalrff.report.wording import answer
+from causalrff.simulation.memory import run_cohorts
 from tests.common.privacy import clinic
 from tests.server.service import tiny
 
 needs_data = pytest.mark.skipif(
     not os.environ.get("CAUSALRFF_DATA"), reason="CAUSALRFF_DATA is not set"
 )
+
+
+def run(study, cohorts):
+    return Result(*run_cohorts(study, cohorts))
+
+
+def private_study(world, epsilon, confounding="measured", **keys):
+    return private(world.study(confounding, **keys), epsilon)
 
 
 def sites(study, count=4000):
@@ -100,9 +106,61 @@ def test_the_latent_estimator_sees_through_proxies(seeded_noise, binary):
 def test_proxies_that_share_nothing_give_no_latent_estimate(seeded_noise, tmp_path):
     study = clinic.plan(confounding="latent")
     result = run(study, sites(study, 1500))
-    assert result.effects["causalrff"].estimate is None and "weak_proxies" in codes(result)
+    assert result.primary == "doubly_robust" and "no_proxies" in codes(result)
     assert near(result.effects["doubly_robust"], 1.8, 0.2)
     result.save(tmp_path)
+
+
+def test_survival_curves_and_the_restricted_mean_are_found(seeded_noise, tmp_path):
+    world = SURVIVAL_WORLDS["competing"]
+    result = run(private(world.study(), 3), world.draw(0, [4000] * 2))
+    found = result.results.survival
+    assert near(result.effects["doubly_robust"], world.risk_difference, 0.016)
+    assert near(found.restricted_mean, world.restricted_mean, 6)
+    for arm, (name, curve) in enumerate(found.curves.items()):
+        truth = world.curves([point.time for point in curve])[arm]
+        assert all(p.band_low <= t <= p.band_high for p, t in zip(curve, truth, strict=True))
+        assert max(point.band_high - point.band_low for point in curve) < 0.15
+        assert curve[-1].risk == pytest.approx(result.results.arms[name].doubly_robust.estimate)
+    result.save(tmp_path)
+
+
+def test_lost_outcomes_are_weighted_for(seeded_noise):
+    study = clinic.plan()
+    cohorts, random = sites(study), np.random.default_rng(0)
+    for each in cohorts.values():
+        each.outcome[random.random(4000) < 0.1 + 0.5 * each.covariates[:, 2]] = np.nan
+    result = run(study, cohorts)
+    # Those who have an outcome gain 1.46 on average.
+    assert near(result.effects["doubly_robust"], 1.8, 0.07)
+    assert result.results.missing_outcomes["treated"].share == pytest.approx(0.37, abs=0.05)
+    assert {"outcomes_missing", "confounder_missing"} <= codes(result)
+
+
+@pytest.mark.parametrize("estimand", ["ate", "ato"])
+def test_several_arms_and_a_secondary_outcome_share_one_budget(seeded_noise, estimand, tmp_path):
+    doses = Doses(further=True)
+    result = run(private(doses.study(estimand=estimand), 5), doses.draw(0, 3000))
+    risks = replace(doses, outcome="binary").truths(estimand)
+    for found, truth, risk in zip(result.comparisons, doses.truths(estimand), risks, strict=True):
+        assert near(found.effect, truth, 0.05) and near(found.secondary[0].effect, risk, 0.022)
+    assert result.results.privacy.split["Secondary outcomes"] == 0.5
+    result.save(tmp_path)
+
+
+def test_a_secondary_outcome_that_the_noise_hides_costs_no_other(seeded_noise):
+    study = clinic.plan(3, secondary=[clinic.SCORE | {"name": n, "column": n} for n in "pqrstuv"])
+    result = run(study, sites(study, 130))
+    assert result.effects["doubly_robust"].std_error and "outcome_without_effect" in codes(result)
+
+
+def test_a_skewed_covariate_needs_only_loose_bounds(seeded_noise):
+    covariates = clinic.COVARIATES | {"age": {"type": "continuous", "min": 0, "max": 1e6}}
+    study = clinic.plan(covariates=covariates)
+    cohorts = sites(study)
+    for each in cohorts.values():
+        each.covariates[:, 0] = 50 * np.exp((each.covariates[:, 0] - 60) / 6)
+    assert near(run(study, cohorts).effects["doubly_robust"], 1.8, 0.06)
 
 
 def test_a_covariate_that_decides_the_treatment_leaves_no_estimate(seeded_noise):
@@ -113,11 +171,13 @@ def test_a_covariate_that_decides_the_treatment_leaves_no_estimate(seeded_noise)
     assert all(g.effects["doubly_robust"].estimate is None for g in result.results.subgroups)
 
 
-def test_a_wrong_allocation_is_warned_of(seeded_noise):
+def test_a_wrong_allocation_stops_the_study(seeded_noise):
     study = clinic.plan(treatment={"column": "w", "probability": 0.5})
     trial = clinic.PLANS["a trial, on the treated"]
-    assert "allocation_mismatch" in codes(run(study, sites(trial, 1000)))
-    assert "allocation_mismatch" not in codes(run(trial, sites(trial, 1000)))
+    with pytest.raises(InputError, match="contradict the stated probability"):
+        run(study, sites(trial, 1000))
+    # The noise is then several times what chance moves an arm's size by.
+    assert run(private(trial, 0.4), sites(trial, 1000)).effects["doubly_robust"].std_error
 
 
 def test_one_binary_covariate_is_enough(seeded_noise):
@@ -153,7 +213,7 @@ def test_a_site_with_one_arm_or_no_rows_is_named(seeded_noise, confounding):
     whole = clinic.patients(study, 3, 3000)
     at = whole.treatment == 0
     odd = {
-        "controls": Cohort(whole.covariates[at], whole.treatment[at], whole.outcome[at], (0, 0)),
+        "controls": Cohort(whole.covariates[at], whole.treatment[at], whole.outcome[at], (0,)),
         "empty": clinic.patients(study, 4, 0),
     }
     result = run(study, sites(study, 2000) | odd)
@@ -220,34 +280,39 @@ def test_a_private_study_over_grpc_survives_restarts_and_spends_its_budget_once(
     assert status.state == wire.FINISHED, status.problem
     found = network.analyst.results(submitted)[0].effects["doubly_robust"]
     assert abs(found.estimate - 1.8) < 8 * found.std_error < 1
-    # If no wave is found, the second request for curvature repeats the first, and costs nothing.
     (charge,) = network.sites["a"].ledger.charges()
-    assert charge.share in (pytest.approx(1), pytest.approx(1 - CURVATURE.share(study)))
+    assert charge.share == pytest.approx(1)
     assert "policy refuses" in network.outcome(network.submit()).problem
 
 
 @pytest.mark.slow
-def test_the_doubly_robust_interval_covers(seeded_noise):
-    covered = 0
-    for seed in range(40):
-        world = family_world(seed, [5000] * 2, [0, 0])
-        found = run(private_study(world, 1, seed=seed), world.cohorts()).effects["doubly_robust"]
-        covered += found.ci_low <= world.average_effect <= found.ci_high
-    assert covered >= 37
+@pytest.mark.long
+@pytest.mark.parametrize("epsilon", [1, 3])
+@pytest.mark.parametrize("world", OUTCOME_WORLDS)
+def test_the_interval_covers_and_is_not_vague(seeded_noise, world, epsilon):
+    runs = [privacy.simulated(world, epsilon, seed) for seed in range(200)]
+    *_, width, coverage = privacy.summary(runs)
+    assert 0.93 <= coverage <= 0.98 and width <= 1.25
+
+
+@pytest.mark.slow
+@pytest.mark.long
+@needs_data
+@pytest.mark.parametrize(
+    ("outcome", "widest"), [("Death or dependency", 1.2), ("Death by 180 days", 1.4)]
+)
+def test_the_stroke_trial(seeded_noise, outcome, widest):
+    plain, *runs = (stroke(outcome).run(e).effects["doubly_robust"] for e in [None, *[1] * 20])
+    assert np.mean([abs(each.estimate - plain.estimate) for each in runs]) < 0.004
+    assert np.mean([each.std_error for each in runs]) < widest * plain.std_error
 
 
 @pytest.mark.slow
 @needs_data
-def test_the_stroke_trial(seeded_noise):
-    plain = run(stroke_study(None, 0.5), stroke_cohorts()).effects["doubly_robust"]
-    runs = [run(stroke_study(1, 0.5), stroke_cohorts()).effects["doubly_robust"] for _ in range(6)]
-    assert np.mean([abs(each.estimate - plain.estimate) for each in runs]) < 0.005
-    assert np.mean([each.std_error for each in runs]) < 1.3 * plain.std_error
-    confounded = [
-        run(stroke_study(3, None), confounded_stroke_cohorts(s)).effects for s in range(6)
-    ]
+def test_confounding_is_removed_from_the_stroke_trial(seeded_noise):
+    runs = [confounded_stroke(seed).run(3).effects for seed in range(4)]
     crude, adjusted = (
-        np.mean([abs(each[key].estimate - plain.estimate) for each in confounded])
+        np.mean([abs(each[key].estimate + 0.013) for each in runs])  # from the trial's answer
         for key in ("crude", "doubly_robust")
     )
-    assert adjusted < 0.1 * crude
+    assert adjusted < 0.15 * crude

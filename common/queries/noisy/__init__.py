@@ -1,0 +1,1 @@
+"""The queries under [privacy]: each row's contribution, which depends on no other row."""

@@ -1,1 +1,0 @@
-"""What a site can be asked under [privacy]."""

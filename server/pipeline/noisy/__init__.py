@@ -1,0 +1,1 @@
+"""The stages in which noise demands another optimiser, or other sums."""

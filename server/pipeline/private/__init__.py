@@ -1,1 +1,0 @@
-"""A study under [privacy]. All here is computed from noisy replies, and so costs no privacy."""
