@@ -61,9 +61,10 @@ class NoisyQuery(OwnQuery[RequestT, ReplyT]):
 
     def check_request(self, study: Study, request: RequestT) -> None:
         """A failure on real rows would tell of them, so the `request` is tried on made-up ones."""
-        blank, none = np.zeros((2, len(study.covariates))), np.zeros(2)
         try:
-            self._sums(study, Patients(blank, none, none, (), time=none, ending=none), request)
+            for rows in (2, 3):  # an array that fitted one number of rows alone would count them
+                blank, none = np.zeros((rows, len(study.covariates))), np.zeros(rows)
+                self._sums(study, Patients(blank, none, none, (), time=none, ending=none), request)
         except (ArithmeticError, LookupError, TypeError, ValueError) as error:
             raise MalformedError("its arrays do not fit one another") from error
 

@@ -97,8 +97,9 @@ class NoisyRanks(NoisyQuery[RankRequest, Bins]):
 def checked_values(inputs: Inputs, patients: Patients) -> Array:
     """The `patients`' values of some `inputs`, if no row's can depend on its place or the last."""
     flat = all(each.ndim < 2 and each.size <= MOST_TERMS for each in inputs.arrays().values())
-    sound = (
-        np.all(np.diff(s.values) >= 0) and s.mean.ndim == s.sd.ndim == 0 for s in inputs.scales
+    sound = (  # by comparing, since a difference of integers can wrap round
+        np.all(s.values[1:] >= s.values[:-1]) and s.mean.ndim == s.sd.ndim == 0
+        for s in inputs.scales
     )
     expect(flat and all(sound), "a scale is wrong")
     return inputs.values(patients.covariates)

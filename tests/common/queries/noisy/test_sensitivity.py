@@ -111,6 +111,27 @@ def test_an_array_of_another_shape_is_refused_or_harmless(name, asked):
                 assert_first_row_adds_its_own_term(study, query, odd, patients(study, 0, 3))
 
 
+@pytest.mark.parametrize("rows", [2, 3])
+def test_a_request_that_fits_only_so_many_rows_is_refused(rows):
+    """Otherwise whether the site failed would be an exact test of its size."""
+    study, request = PLANS["latent"], real_requests("latent")["describe"]
+    inputs = replace(request.inputs, covariate=np.array(2), code=np.arange(rows))
+    odd = replace(request, inputs=inputs, centre=np.zeros(1 + rows), scale=np.ones(1 + rows))
+    with pytest.raises(MalformedError):
+        queries_for(study)["describe"].check_request(study, odd)
+
+
+def test_a_scale_that_rises_only_by_overflow_is_refused():
+    """On an unsorted scale, where a row is looked up depends on the row before it."""
+    study, request = PLANS["latent"], real_requests("latent")["describe"]
+    values = np.array([0, 120, 2**63 - 1, -(2**63), -(2**62), 0, 120])
+    first, *others = request.inputs.scales
+    scales = replace(first, values=values, scores=np.linspace(-2, 2, len(values))), *others
+    odd = replace(request, inputs=replace(request.inputs, scales=scales))
+    with pytest.raises(MalformedError, match="a scale is wrong"):
+        queries_for(study)["describe"].check_request(study, odd)
+
+
 @settings(max_examples=200, derandomize=True, deadline=None, database=None)
 @given(st.lists(st.floats(width=64) | st.floats(-1, 1), min_size=1, max_size=30))
 def test_a_unit_row_is_never_longer_than_one(values):
