@@ -102,6 +102,7 @@ class DateDecoder:
         self._reversed.add(unread & other.is_not_null(), lines, cells)
         if self.order is None:
             self._ambiguous.add((own != other) & checked, lines, cells)
+            day = day.set(own != other, None)  # a private site goes on past faults
         converted = found["plain"].fill_null(found["serial"]).cast(pl.Date).dt.day()
         self._swapped.add((converted <= 12) & checked, lines, cells)
         self._seen["converted late"] += int((converted > 12).sum())

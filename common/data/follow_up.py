@@ -61,7 +61,8 @@ class FollowUp:
         read = self._between_dates if self._dates else self._from_times
         time, shown = read(cells, lines, checked)
         self._negative.add((time < 0) & checked, lines, shown)
-        return (time + 0.0).to_numpy()  # adding zero makes 0 of -0
+        # A private site goes on past faults. Adding zero makes 0 of -0.
+        return (time.set(time < 0, None) + 0.0).to_numpy()
 
     def faults(self) -> Iterator[Fault]:
         """After reading: the faults of dates, and of times that run backwards."""

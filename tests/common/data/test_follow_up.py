@@ -8,6 +8,7 @@ import polars as pl
 import pyreadstat
 import pytest
 
+from causalrff.client.site.forgiving import ForgivingReader
 from causalrff.common.data import delimited, read_cohort, read_covariates, read_query
 from causalrff.common.data.draft import draft_study
 from causalrff.common.errors import InputError
@@ -47,6 +48,23 @@ def frame(starts=STARTS, ends=ENDS):
 
 def serial(moment):
     return (moment - datetime(1899, 12, 30)).days
+
+
+@pytest.mark.parametrize(
+    ("plan", "columns"),
+    [
+        (TIMED, {"days": ["30", "-1", "-999"]}),
+        (DATED, {"came": ["2024-01-01"] * 3, "left": ["31/01/2024", "02/03/2024", "2023-12-01"]}),
+    ],
+)
+def test_a_private_site_takes_a_negative_time_or_an_ambiguous_date_for_missing(plan, columns):
+    private = {"covariates": {"age": {"type": "continuous", "min": 0, "max": 120}}}
+    private["privacy"] = {"epsilon": 1, "delta": 1e-6}
+    header, *body = rows(**columns)
+    table = pl.DataFrame(body, header, orient="row")
+    cohort = ForgivingReader.for_cohort(table, study(**plan | private), None).cohort()
+    assert cohort.time[0] == 30
+    assert np.isnan(cohort.outcome).tolist() == [False, True, True]
 
 
 def test_statuses_and_times(tmp_path):
