@@ -7,7 +7,7 @@ from benchmarks.accuracy import Section, Target, on_every_core, reporting_seeds
 from benchmarks.pages import signed, table
 from benchmarks.store import column
 
-STUDIES = 20
+STUDIES = 30
 _HEADER = ["World", "Studies", "Crude bias", "Bias", "Coverage", "Codes chosen", "Warned"]
 
 

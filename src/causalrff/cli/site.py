@@ -114,7 +114,8 @@ def approve(folder: Folder, study: Plan) -> None:
     plan = _find_plan(site, study)
     with show_progress():
         cohort = steward.approve(site, plan)
-    print(f"Approved {quoted(plan.name)} (plan {plan.plan_hash[:12]}) on {site.source_name}.")
+    data = site.source_name + " and the table of codes" * bool(plan.codes)
+    print(f"Approved {quoted(plan.name)} (plan {plan.plan_hash[:12]}) on {data}.")
     print(
         f"It uses {counted(len(cohort.outcome), 'row')}, and leaves out {sum(cohort.excluded):,}."
     )
