@@ -141,3 +141,38 @@ def test_no_cluster_s_outcomes_are_in_its_own_offsets():
     other = np.where(rows.cohort.cluster == 7, -residuals, residuals)
     moved = code_offsets(rows, residuals, 5) != code_offsets(rows, other, 5)
     assert not moved[rows.cohort.cluster == 7].any() and moved.mean() > 0.7
+
+
+@pytest.mark.slow
+def test_the_order_of_rows_changes_no_digit_of_what_is_done_at_home():
+    patients, codes = RARE.frames()
+    found = causalrff.simulate(PLAN, patients, codes=codes).results
+    patients, codes = ({k: v.reverse() for k, v in each.items()} for each in (patients, codes))
+    assert found.codes.all_at_home
+    assert causalrff.simulate(PLAN, patients, codes=codes).results == found
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", ["alone", "one arm", "no codes"])
+def test_a_site_that_adds_nothing_to_the_choice(case):
+    patients, codes = STRONG.frames()
+    if case == "alone":
+        del patients["site001"], codes["site001"]
+    elif case == "one arm":
+        patients["site001"] = patients["site001"].filter(w=1)
+    else:
+        codes["site001"] = codes["site001"].with_columns(code=pl.lit(""))
+    found = causalrff.simulate(PLAN, patients, codes=codes).results
+    confounders = {STRONG.tables[0].names[at] for at in np.flatnonzero(STRONG.effects[1])}
+    assert confounders <= set(found.codes.chosen)
+    assert holds(found.site_effects["site000"]["doubly_robust"], 0.5)
+
+
+def test_a_trial_gains_precision_from_its_codes():
+    def allocated(rows):
+        w = pl.int_range(pl.len()) % 2
+        return untreated(rows).with_columns(w=w, y=pl.col("y0") + 0.5 * w)
+
+    found = run(STRONG, allocated, treatment={"column": "w", "probability": 0.5}).effects
+    assert holds(found["doubly_robust"], 0.5)
+    assert found["doubly_robust"].std_error < 0.7 * found["crude"].std_error
