@@ -122,7 +122,10 @@ class Claims:
         return Sample(x, treatment.astype(float), outcome.astype(float), *arms)
 
 
+LARGE = Claims(50_000, codes=5000, confounders=30, among=500)
 CODE_WORLDS = {
+    "large": LARGE,
+    "large, event": replace(LARGE, binary=True),
     "few": Claims(),
     "event": Claims(binary=True, strengths=(0.7, 0.9)),
     "instruments": Claims(confounders=10, instruments=10),

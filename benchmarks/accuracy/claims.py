@@ -1,4 +1,4 @@
-"""Studies with [codes]: bias and coverage in small worlds that are meant to break the choice."""
+"""Studies with [codes]: bias and coverage at scale, and in small worlds meant to break them."""
 
 import numpy as np
 
@@ -12,10 +12,10 @@ _HEADER = ["World", "Studies", "Crude bias", "Bias", "Coverage", "Codes chosen",
 
 
 def section(count: int = STUDIES) -> Section:
-    """From `count` studies of each world."""
+    """From `count` studies of each world, or half as many of a large one."""
     rows, targets = [], []
     for world in code_worlds.CODE_WORLDS:
-        seeds = reporting_seeds(count)
+        seeds = reporting_seeds(count // 2 if world.startswith("large") else count)
         runs = on_every_core("claims", code_worlds.adjusted, world=[world], seed=seeds)
         mean = {key: np.mean(column(runs, key)) for key in runs[0] if key != "world"}
         crude, bias = (mean[key] / mean["std_error"] for key in ("crude_error", "error"))

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ from scipy import sparse
 from sklearn.linear_model import LogisticRegressionCV
 
 import causalrff
-from benchmarks.code_worlds import Claims, CodeWorld
+from benchmarks.code_worlds import LARGE, CodeWorld
 from benchmarks.speed.commands import command, scratch, simulation
 from benchmarks.store import Figures
 from benchmarks.worlds import REPORTING_SEED, TEST_ROWS, Sample, World, continuous
@@ -87,8 +88,8 @@ def against_lasso(scale: float, outcome: str) -> Figures:
 
     Three sites have 50,000 rows times the `scale`, 5,000 codes, and an `outcome` of that type.
     """
-    rows, binary = int(50_000 * scale), outcome == "binary"
-    world = Claims(rows, codes=5000, confounders=30, among=500, binary=binary)(REPORTING_SEED)
+    rows, binary = int(LARGE.rows * scale), outcome == "binary"
+    world = replace(LARGE, rows=rows, binary=binary)(REPORTING_SEED)
     return _timed(world) | {"lasso": _lasso(world)}
 
 
@@ -112,6 +113,6 @@ def _wide_world(rows: int) -> World:
 def at_limit(scale: float, of: str, rows: int) -> Figures:
     """Three sites of so many `rows` times the `scale`, with the most `of` codes or covariates."""
     if of == "codes":
-        claims = Claims(int(rows * scale), codes=limits.MAX_CODES, confounders=30, among=500)
+        claims = replace(LARGE, rows=int(rows * scale), codes=limits.MAX_CODES)
         return _timed(claims(REPORTING_SEED))
     return _timed(_wide_world(int(rows * scale)))
