@@ -183,7 +183,7 @@ def test_a_few_events_are_in_no_code_s_sum():
 @pytest.mark.parametrize(("holders", "sent"), [(4, False), (5, True)])
 def test_offsets_are_never_the_residuals_of_a_few_who_alone_have_codes(holders, sent):
     cohort = cohorts(STUDY)["a"]
-    held = [np.flatnonzero(cohort.treatment == arm)[:n] for arm, n in ((0, 30), (1, holders))]
+    held = [np.flatnonzero(cohort.treatment == arm)[:n] for arm, n in ((0, 15), (1, holders))]
     has = csr_array([np.isin(range(120), np.concatenate(held)), np.zeros(120, bool)])
     rows = Rows(STUDY, replace(cohort, code_table=CodeTable(("only",), has)), "a")
     assert code_offsets(rows, cohort.outcome, 5).any() == sent

@@ -7,7 +7,7 @@ import numpy as np
 from causalrff.common.estimands.scores import ESTIMANDS
 from causalrff.common.privacy.fixed_point import WIDE
 from causalrff.common.queries.base import SummedQuery
-from causalrff.common.queries.codes.offsets import code_offsets, residuals_of
+from causalrff.common.queries.codes.offsets import CodeRidge, residuals_of
 from causalrff.common.queries.home import FinalFit
 from causalrff.common.queries.rows import Rows
 from causalrff.common.queries.scoring.omission import OMISSION, OmissionRequest
@@ -20,6 +20,11 @@ from causalrff.common.study.plan import Study
 # Chance passes this z in one study of 80, whose interval is then wider and misses about half the
 # time. That costs about half a point of coverage where the other codes do not confound.
 _BEYOND_CHANCE = 2.5
+# Patients share their codes' weights. Where some codes together say who is in an arm, as a drug's
+# package codes do, the noise in those weights adds up over the whole arm. The variance that follows
+# from the residuals is then many times that of independent patients. Else the two about agree, and
+# the second is the less swollen by true confounding.
+_SHARED = 2.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,17 +49,24 @@ def _worked_out(rows: Rows, request: OmissionRequest) -> tuple[Array, CodeShift]
         unflagged = np.zeros(len(rows.study.covariates))
         site = scored_site(rows, request.final, unflagged, request.baselines)
         residuals = residuals_of(rows, lambda index: site.chunk(index).plain)
-        offsets = code_offsets(rows, residuals, site.layout.roster.min_cell)
+        ridge = CodeRidge(rows, residuals, site.layout.roster.min_cell)
         estimand = ESTIMANDS[rows.study.estimand]
+        slopes = np.empty((rows.count, len(rows.arms) - 1))  # of each score, in its offset
+        for chunk in map(site.chunk, range(rows.chunks)):
+            moved = estimand.scores(replace(chunk.plain, offset=1.0)).value
+            moved = moved - estimand.scores(chunk.plain).value
+            slopes[chunk.at] = moved[:, 1:] - moved[:, :1]
+        offsets = ridge.offsets()
+        changes = slopes * offsets[:, None]
+        parts = np.hstack([changes, np.column_stack([*map(ridge.influence, slopes.T)])])
 
         def work(index: int) -> tuple[Array, ...]:
-            chunk = site.chunk(index)
-            moved = estimand.scores(replace(chunk.plain, offset=offsets[chunk.at, None])).value
-            moved = moved - estimand.scores(chunk.plain).value
-            units = site.unit_sums(chunk.at, moved[:, 1:] - moved[:, :1])
-            return units.sum(axis=0), np.sum(units**2, axis=0)
+            at = site.chunk(index).at
+            return changes[at].sum(axis=0), np.sum(site.unit_sums(at, parts[at]) ** 2, axis=0)
 
-        return offsets, CodeShift(*rows.total(work))
+        sums, squares = rows.total(work)
+        apart, together = np.split(squares, 2)
+        return offsets, CodeShift(sums, np.where(together > _SHARED * apart, together, apart))
 
     return rows.latest(CodeShift, request.digest, make)
 

@@ -63,6 +63,8 @@ def _lines(plan: Study, codes: ChosenCodes, sums: CodeBalanceSums) -> Iterator[C
     variances = plain * (1 - plain)
     # As for a covariate, both differences have the unweighted spread below them.
     sd = np.sqrt((variances[1:] + variances[0]) / 2)
+    # A code that all of one arm have, and none of another, has no spread within them.
+    sd = np.where(sd > 1e-7, sd, np.abs(plain[1:] - plain[0]) / 2)
     before, after = (
         _largest((each[1:] - each[0]) / np.where(sd > 1e-7, sd, np.inf))
         for each in (plain, weighted)
@@ -147,5 +149,6 @@ def _choice_warnings(table: Codes, codes: ChosenCodes) -> Iterator[Caution]:
             code="codes_imbalanced",
             message=f"After weighting, the arms still differ in {counted(len(apart), 'code')} "
             f"({listed(apart, 5)}). They were not adjusted for, since they show no link with the "
-            "outcome, or there was no room. If one is a known confounder, make it a covariate.",
+            "outcome, or there was no room. If one is a known confounder, make it a covariate. If "
+            "it records the treatment itself, list it under `exclude` in [codes].",
         )

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 import causalrff
 from benchmarks.code_worlds import Claims
-from causalrff.common.queries.codes.offsets import code_offsets
+from causalrff.common.queries.codes.offsets import CodeRidge, code_offsets
 from causalrff.common.queries.rows import Rows
 
 STRONG = Claims(rows=600, sites=2, codes=60, confounders=3, among=6, strengths=(1.2, 1.5))(1)
@@ -116,6 +116,18 @@ def test_what_cannot_use_codes_is_refused_with_the_plan(keys):
         STRONG.study(sites=STRONG.names, **keys)
 
 
+@pytest.mark.parametrize(("packages", "missed"), [(1, 0), (1, 12), (10, 12)])
+def test_the_treatment_s_own_codes_are_named_and_move_nothing(packages, missed):
+    patients, codes = STRONG.frames()
+    for site, rows in patients.items():
+        own = rows.filter(w=1)[missed // 2 :]
+        names = pl.Series([f"drug {at % packages}" for at in range(own.height)])
+        codes[site].extend(own.select("patient", code=names))
+    found = causalrff.simulate(PLAN, patients, codes=codes).results
+    assert holds(found.effects["doubly_robust"], 0.5) and not found.codes.all_at_home
+    assert any('"drug ' in each.message and "`exclude`" in each.message for each in found.warnings)
+
+
 def site_rows(**changes):
     study = STRONG.study(sites=STRONG.names)
     return Rows(study, replace(STRONG.cohorts()["site000"], **changes), "site000")
@@ -133,6 +145,16 @@ def test_offsets_are_those_of_a_dense_fit_to_the_other_folds():
     expected = (codes[fold] - codes.mean(axis=0)) @ weights
     assert np.allclose(code_offsets(rows, residuals, 5)[fold], expected, atol=0.02)
     assert expected.std() > 0.2
+
+
+def test_a_residual_s_influence_is_what_its_removal_takes_from_the_offsets():
+    rows = site_rows()
+    residuals, slopes = np.sin(rows.cohort.outcome), rows.cohort.treatment - 0.4
+    parts = CodeRidge(rows, residuals, 5).influence(slopes)
+    some = np.arange(rows.count) % 7 == 0
+    taken = code_offsets(rows, residuals, 5) - code_offsets(rows, residuals * ~some, 5)
+    assert slopes @ taken == pytest.approx(parts[some].sum(), abs=0.05)
+    assert abs(slopes @ taken) > 0.5
 
 
 def test_no_cluster_s_outcomes_are_in_its_own_offsets():
