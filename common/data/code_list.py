@@ -11,6 +11,7 @@ import polars as pl
 from causalrff.common.data import Source
 from causalrff.common.data.faults import Fault
 from causalrff.common.data.fields import Field, Role, read_mapping, with_mapping
+from causalrff.common.data.identifiers import DATE_SHAPE
 from causalrff.common.data.identities import id_text
 from causalrff.common.data.labels import MISSING_WORDS, is_missing_word, plain_code
 from causalrff.common.data.mapping import SiteMapping
@@ -63,6 +64,7 @@ class CodeCells:
         )
         rows = rows.with_columns(id=id_text(rows["id"]))
         table.raise_faults(_faults(fields, rows))
+        _check_form(table, rows, None if table.positions(fields[1].column) else places["code"])
         return cls(table, rows)
 
     def unmatched(self, everybody: pl.Series) -> int:
@@ -75,7 +77,8 @@ class CodeCells:
         if len(strangers) == len(own) > 0:
             raise self.table.error(
                 f"has no id that is in the table of patients. It has {listed(own, 3)}, and that "
-                f"has {listed(everybody.head(3), 3)}. Export both with the same ids, as text."
+                f"has {listed(everybody.sort().head(3), 3)}. Export both with the same ids, as "
+                "text."
             )
         without = everybody.filter(~everybody.is_in(own.implode()))
         alike = strangers.filter(_loosely(strangers).is_in(_loosely(without).implode()))
@@ -144,8 +147,28 @@ def _locate(table: Table, patient: Field, code: Field) -> list[int]:
             raise InputError(
                 f"{table.name} has no {field.subject}.{hint} Give it a header with "
                 f"{listed([patient.column, code.column])}, and a row for each code of each patient."
+                + " Or name the codes' column with `column` in [codes]."
+                * (field is code)
             )
     return [each[0] for each in found]
+
+
+def _check_form(table: Table, rows: pl.DataFrame, guessed: int | None) -> None:
+    """Refuse `rows` that would adjust for nothing. The codes' column may have been `guessed`."""
+    cells = rows["code"].filter(rows["code"] != "").unique().sort()
+    if guessed is not None and len(cells) and cells.str.contains(f"^{DATE_SHAPE}$").all():
+        raise table.error(
+            f"has dates in {quoted(table.header[guessed])}, and no column of codes. Export a row "
+            "for each code of each patient."
+        )
+    if rows["id"].is_unique().all():
+        parts = cells.str.extract_all(r"[^;,|\s]+")
+        known = parts.list.eval(pl.element().is_in(cells.implode())).list.all()
+        if len(lists := cells.filter(known & (parts.list.len() > 1))):
+            raise table.error(
+                f"has several codes in one cell, such as {quoted(lists[0])}. Export a row for each "
+                "code of each patient."
+            )
 
 
 def _text(cells: pl.Series) -> pl.Series:

@@ -14,9 +14,10 @@ _PHRASES = re.compile(
     r"(patient|pat|subject|record|case|study|nhs|insurance)(id|no|nr|num|number)$|dateofbirth"
     r"|birthdate|(patient|full|first|last)name"
 )
+DATE_SHAPE = r"(\d{4}-\d\d-\d\d|\d\d?[./-](\d\d?|[A-Za-z]{3})[./-]\d{2,4})([ T].*)?"
 _SHAPES = {
     "it holds e-mail addresses": r"\S+@\S+\.\w+",
-    "it holds dates": r"(\d{4}-\d\d-\d\d|\d\d?[./-](\d\d?|[A-Za-z]{3})[./-]\d{2,4})([ T].*)?",
+    "it holds dates": DATE_SHAPE,
     "it holds long codes or telephone numbers": r"\+?\d([ -]?\d){8,}",
 }
 

@@ -7,6 +7,7 @@ import numpy as np
 from causalrff.common.names import listed, quoted
 from causalrff.common.records import Array
 from causalrff.common.results import Caution
+from causalrff.common.study.codes import CODE_COUNT
 
 LEAST_FOR_UNITS = 10  # values, below which a standard deviation says little
 
@@ -28,12 +29,21 @@ def units_differ(
     odd = _out_of_scale(counts, mean, sd, usual_mean, usual_sd)
     if odd.any():
         first = np.flatnonzero(odd)[0]
+        fault, mend = (
+            "may be in other units",
+            "If so, correct it with `scale` in the site's mapping.toml and run again.",
+        )
+        if column == CODE_COUNT:
+            fault, mend = (
+                "differs greatly",
+                "Check that each site exported the same kinds of code, over as long a time.",
+            )
         yield Caution(
             code="units_differ",
-            message=f"{quoted(column)} may be in other units at {named_sites(sites[usable][odd])}: "
+            message=f"{quoted(column)} {fault} at {named_sites(sites[usable][odd])}: "
             f"{'its' if odd.sum() == 1 else 'at the first, its'} mean is about {mean[first]:.4g} "
             f"(SD {sd[first]:.3g}), against {usual_mean:.4g} (SD {usual_sd:.3g}) elsewhere. "
-            "If so, correct it with `scale` in the site's mapping.toml and run again.",
+            f"{mend}",
         )
 
 

@@ -16,6 +16,7 @@ from causalrff.common.names import fold, listed, quoted
 from causalrff.common.study.plan import Study
 
 CodeSource = Source | Mapping[str, Source]
+_BEYOND_CHANCE = 20  # patients with a code, at the other sites' rate
 
 
 @dataclass
@@ -88,11 +89,27 @@ class CodeSources:
         self.unmatched = rows.select(keys).unique().join(patients, on=keys, how="anti").height
         # Every patient has a row, so that no site's table is empty.
         parts = patients.join(rows, on=keys, how="left").partition_by("site", as_dict=True)
+        if missed := _missed({site: parts[site,] for site in ids}):
+            labels = cells.rows.get_column("site", default=pl.Series()).unique().sort()
+            raise cells.table.error(
+                f"has no code for any patient of {listed(missed, 5)}, so the confounding there "
+                "would remain. Add their codes, or leave those patients out."
+                + f" Its column {quoted(self.site_column)} is read as each row's site, and has "
+                f"{listed(labels, 5)}." * bool(len(labels))
+            )
         return {site: self._named(parts[site,], study, site) for site in ids}
 
     def _named(self, rows: pl.DataFrame, study: Study, site: str) -> pl.DataFrame:
         patient, code = code_fields(study, self.mappings[site])
         return pl.DataFrame({patient.column: rows["id"], code.column: rows["code"]})
+
+
+def _missed(parts: Mapping[str, pl.DataFrame]) -> list[str]:
+    """The sites whose `parts` have no code at all, though they are too large for chance."""
+    coded = {site: rows.drop_nulls("code")["id"].n_unique() for site, rows in parts.items()}
+    sizes = {site: rows["id"].n_unique() for site, rows in parts.items()}
+    share = sum(coded.values()) / (sum(sizes[site] for site in parts if coded[site]) or 1) or 1
+    return [site for site in parts if not coded[site] and share * sizes[site] >= _BEYOND_CHANCE]
 
 
 def _title(site: str) -> str:

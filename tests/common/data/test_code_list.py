@@ -84,6 +84,9 @@ def test_the_plan_and_the_mapping_choose_and_translate_codes(tmp_path):
         ("7,a\n007,b\n", "Give it a header"),
         ("patient,day,codes\n7,1,a\n", 'no column "code". Did you mean "codes"'),
         ("patient,code\n", "empty below the header"),
+        ("patient,day,dx\n7,1,a\n", r"`column` in \[codes\]"),
+        ("patient,seen\n7,2024-01-31\n007,1/2/2024\n", 'dates in "seen"'),
+        ("patient,code\n7,a\n007,b\nA9,a; b\n", 'several codes in one cell, such as "a; b"'),
     ],
 )
 def test_a_faulty_table_is_refused_with_its_cause(tmp_path, listed, words):
@@ -99,6 +102,17 @@ def test_one_table_for_sites_that_share_ids_must_say_whose_each_row_is(tmp_path)
     sources = Sources.of_sites(sites).with_codes(listed.with_columns(site=pl.Series(list("aBc"))))
     assert [held(each.code_table)[1] for each in sources.cohorts(plan()).values()] == [{"x"}, {"y"}]
     assert sources.codes.unmatched == 1
+
+
+def test_one_table_for_all_may_not_miss_a_whole_site(tmp_path):
+    rows = pl.DataFrame({"patient": range(52), "w": [0, 1] * 26, "y": range(52), "age": 50})
+    sites = {"a": rows[:25], "b": rows[25:50], "tiny": rows[50:]}
+    listed = rows[:50].select(
+        "patient", code=pl.lit("a b"), site=pl.Series(list("a" * 25 + "2" * 25))
+    )
+    assert len(Sources.of_sites(sites).with_codes(listed.drop("site")).cohorts(plan())) == 3
+    with pytest.raises(InputError, match=r'no code for any patient of "b", so .* has "2", "a"'):
+        Sources.of_sites(sites).with_codes(listed).cohorts(plan())
 
 
 @pytest.mark.parametrize(
