@@ -11,6 +11,7 @@ from scipy.optimize import isotonic_regression
 from causalrff.common.errors import InputError
 from causalrff.common.kernels.inputs import MISSING, level_counts, possible_inputs
 from causalrff.common.kernels.quantiles import RunningCounts, just_above
+from causalrff.common.names import quoted
 from causalrff.common.privacy.budget import outcome_plan
 from causalrff.common.privacy.cells import LEAST_MIN_CELL
 from causalrff.common.queries.base import AnyQuery, Unasked
@@ -88,6 +89,11 @@ class NoisySession(Session):
         missing = np.transpose(list(map(_adding_up, lost.T, totals)))
         missing = np.minimum(np.rint(missing), np.maximum(arms - LEAST_MIN_CELL, 0))
         lacking = (arms - lost < CLEAR * doubt + 0.5) & (arms > 4 * CLEAR * doubt)
+        if lacking[arms.all(axis=1)].any(axis=1).all():
+            raise InputError(
+                "beside the noise, no site has values of the outcome "
+                f"{quoted(self.study.outcome.column)} in every arm. Check that column."
+            )
         lines = zip(arms.astype(int), np.where(lacking, arms, missing).astype(int), strict=True)
         zero, excluded = np.array(0), np.zeros(len(self.study.exclusion_reasons), int)
         return [SiteCensus(*line, zero, zero, excluded) for line in lines]

@@ -24,13 +24,15 @@ _EVENTS_WANTED = 2
 _CENSORED_FOR_EACH = 50  # of those still followed: the largest weight that a patient is given
 _HARMLESS_CENSORING = 0.05  # of an arm, whose risk is then known to 5 points whatever befell them
 # Under [privacy], few and fixed: short where events crowd at first, and where follow-up ends.
-_NOISY_ENDS = [0.04, 0.12, 0.25, 0.4, 0.6, 0.8, 0.92, 1]
+_NOISY_ENDS = [0.04, 0.12, 0.25, 0.4, 0.6, 0.8, 0.92]
 
 
 def cut_time(session: Session, roster: Roster) -> Intervals:
     """The intervals for the `session`'s study, whose sites are in this `roster`."""
     if session.study.privacy:
-        cuts = Cuts(roster, np.multiply(session.study.outcome.horizon or 0, _NOISY_ENDS))
+        horizon = session.study.outcome.horizon or 0
+        ends = [float(f"{horizon * share:.2g}") for share in _NOISY_ENDS]
+        cuts = Cuts(roster, np.array([*ends, horizon], float))
         total = session.total(LIFE_TABLE, cuts)
         return Intervals(
             IntervalClaim(cuts, total.value, total.receipts), np.arange(len(cuts.times))

@@ -94,9 +94,9 @@ def noisy_findings(
 
 def _adjusted(group: Subgroup, estimand: str) -> Subgroup:
     """Only its scores were sent. Its size is their summed weight, if everybody's is 1."""
-    effect = group.effects["doubly_robust"].model_copy(update={"rows": None})
-    kept = {"effects": {"doubly_robust": effect}, "rows": group.rows if estimand == "ate" else None}
-    return group.model_copy(update={**kept, "treated": None, "contrasts": {}})
+    size = {"rows": group.rows if estimand == "ate" else None}
+    kept = {"effects": {"doubly_robust": group.effects["doubly_robust"].model_copy(update=size)}}
+    return group.model_copy(update={**kept, **size, "treated": None, "contrasts": {}})
 
 
 def _warnings(
@@ -105,10 +105,11 @@ def _warnings(
     study, roster, tally, facts = session.study, census.roster, census.tally, scores.noise
     assert facts
     times = (results.effects[results.primary].std_error or 0) / (sampling or math.inf)
-    doubt = session.noise(TALLY, roster)["outcome"] * math.sqrt(roster.arms.size)
-    events = stands_out(tally.outcome[:2].sum(axis=1) - LEAST_EVENTS, doubt).all()
+    doubt = {k: sd * math.sqrt(roster.arms.size) for k, sd in session.noise(TALLY, roster).items()}
+    events = stands_out(tally.outcome[:2].sum(axis=1) - LEAST_EVENTS, doubt["outcome"]).all()
     gaps = tally.covariates[possible_inputs(level_counts(study))[1] == MISSING].sum(axis=1)
     lacking = (gaps > MUCH_LOST * roster.rows.sum()) & (study.treatment.probability is None)
+    lacking &= stands_out(gaps, doubt["covariates"] * math.sqrt(len(gaps)))
     found = {
         "mostly_noise": times > _NOISY,
         "events_below_noise": study.outcome.kind.is_risk and not events,

@@ -11,7 +11,12 @@ import numpy as np
 from causalrff.common.kernels.terms import Terms
 from causalrff.common.models.design import Design
 from causalrff.common.models.fitted import DRAWS, PosteriorModel, SiteWeights
-from causalrff.common.models.nuisance import COMPETING_EVENT, PROPENSITIES, nuisance_models
+from causalrff.common.models.nuisance import (
+    COMPETING_EVENT,
+    PROPENSITIES,
+    RECORDED,
+    nuisance_models,
+)
 from causalrff.common.queries.catalogue import noisy_query
 from causalrff.common.queries.describe import Basis
 from causalrff.common.queries.fit import FIT
@@ -28,6 +33,7 @@ _ROUNDS_OF_LINES = 5  # whose steps leave under a tenth of the start's error
 _KEPT = 0.9  # what clipping leaves of a normal row, on average, if a typical one has a length of 1
 _EFFECT_GAIN = 0.6  # of the effects' gradient, beside the baseline's. Tuned.
 _LOOSENESS = 4.0  # see `Descent`. Tuned: a plain study's 100 would let the noise in.
+_RARE = 0.3  # a one-in-ten event's SD. Its prior, over 2 logits, is wide enough for any rarer one.
 _HUBER = 2.0  # standard deviations at which a residual is clipped, which loses 1% if it is normal
 _NORMAL_EDGE = 4.5  # standard deviations: where the rank scale of a bell curve ends
 _TRIALS = 2  # for each part and order. Tuned: more would find more bends, but only stronger ones.
@@ -162,6 +168,7 @@ class _NoisyFitting:
         model, link, roster = self._models[at], self._links[at], self._roster
         counts = roster.recorded if link.is_quadratic else roster.arms
         counts = counts * (roster.has_every_arm[:, None] | (model.name not in PROPENSITIES))
+        counts = counts * ~(roster.lacks_outcomes[:, None] & (model.name == RECORDED))
         rows, unit = counts.sum(axis=1), reach**2 if link.is_quadratic else 1
         # A running mean of the misfit, which may change by half at first, and by less later.
         expected = rows * self._misfits[at] / unit
@@ -179,7 +186,8 @@ class _NoisyFitting:
         factor = (self._gains[:, None] if model.parts > 1 else 1) * self._features.scales
         pull, descent = seen.pull * (rows > 0)[:, None, None], self._descents[at]
         descent.step(pull, noise, slope * factor * moments, misfit * factor**2 * moments)
-        descent.shrink(self._features.blocks)
+        narrow = 1 if link.is_quadratic else min(link.sd / _RARE, 1)
+        descent.shrink([(span, narrow * size) for span, size in self._features.blocks])
 
     def _stored(self, index: int) -> PosteriorModel:
         columns, descent, link = self._features.columns, self._descents[index], self._links[index]

@@ -66,6 +66,7 @@ def test_average_and_subgroup_effects_are_found(seeded_noise, estimand):
     fit, frail = (group.effects["doubly_robust"] for group in result.results.subgroups)
     assert near(fit, 1, 0.15) and near(frail, 3, 0.15)
     assert result.results.subgroups[0].interaction_p < 1e-6
+    assert frail.rows == (pytest.approx(3200, abs=400) if estimand == "ate" else None)
 
 
 def test_curved_confounding_is_removed_and_patient_effects_are_learned(seeded_noise):
@@ -152,6 +153,36 @@ def test_a_secondary_outcome_that_the_noise_hides_costs_no_other(seeded_noise):
     study = clinic.plan(3, secondary=[clinic.SCORE | {"name": n, "column": n} for n in "pqrstuv"])
     result = run(study, sites(study, 130))
     assert result.effects["doubly_robust"].std_error and "outcome_without_effect" in codes(result)
+
+
+def without_outcomes(cohort):
+    return replace(cohort, outcome=np.full(len(cohort.outcome), np.nan))
+
+
+def test_an_outcome_that_nobody_has_is_refused_or_costs_no_other(seeded_noise):
+    study = clinic.plan(secondary=[clinic.SCORE | {"name": "blank", "column": "s"}])
+    cohorts = sites(study, 2000)
+    with pytest.raises(InputError, match="no site has values of the outcome"):
+        run(study, {name: without_outcomes(c) for name, c in cohorts.items()})
+    blank = {k: replace(c, further=(without_outcomes(*c.further),)) for k, c in cohorts.items()}
+    result = run(study, blank)
+    assert near(result.effects["doubly_robust"], 1.8, 0.15)
+    assert result.results.secondary[0].effect.estimate is None
+
+
+def test_a_site_without_outcomes_does_not_widen_the_interval(seeded_noise):
+    study = clinic.plan()
+    result = run(study, sites(study, 2000) | {"c": without_outcomes(clinic.patients(study, 0))})
+    assert near(result.effects["doubly_robust"], 1.8, 0.12)
+
+
+def test_the_noise_does_not_become_a_risk_when_nobody_has_the_event(seeded_noise):
+    study = clinic.plan(outcome={"column": "y", "type": "survival", "time": "t", "horizon": 1})
+    cohorts = {k: replace(c, outcome=np.zeros(2000)) for k, c in sites(study, 2000).items()}
+    for _ in range(4):
+        result = run(study, cohorts)
+        assert abs(result.effects["causalrff"].estimate) < 0.01
+        assert near(result.effects["doubly_robust"], 0, 0.015)
 
 
 def test_a_skewed_covariate_needs_only_loose_bounds(seeded_noise):
