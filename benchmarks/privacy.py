@@ -3,6 +3,7 @@
 Usage: python -m benchmarks.privacy [SECTION ...]
 """
 
+import os
 import sys
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -26,7 +27,7 @@ from benchmarks.worlds import REPORTING_SEED
 from causalrff.client.site import noise
 from causalrff.common.privacy.budget import split
 
-OUT = Path("out/privacy")
+OUT, JOBS = Path("out/privacy"), os.cpu_count() or 1
 AUDIT_TRIALS = 220
 CONFOUNDED = "Death or dependency, confounded"
 
@@ -54,9 +55,8 @@ def _seeds(count: int) -> range:
 def _coverage(worlds: Sequence[str], epsilons: Sequence[float], count: int) -> str:
     lines = []
     for case in grid(world=worlds, epsilon=epsilons):
-        runs = measured(
-            OUT / "worlds.jsonl", simulated, [case | {"seed": s} for s in _seeds(count)]
-        )
+        cases = [case | {"seed": seed} for seed in _seeds(count)]
+        runs = measured(OUT / "worlds.jsonl", simulated, cases, JOBS)
         std_error, bias, width, coverage = summary(runs)
         figures = f"{std_error:.4f}", signed(bias), f"{width:.2f}", f"{coverage:.1%}"
         lines.append([*case.values(), count, *figures])
@@ -76,7 +76,7 @@ def _stroke() -> str:
     cases = [
         (each, epsilon, count) for each in STROKE_OUTCOMES for epsilon, count in ((1, 40), (3, 10))
     ]
-    keep, lines = partial(measured, OUT / "stroke.jsonl", on_stroke), []
+    keep, lines = partial(measured, OUT / "stroke.jsonl", on_stroke, jobs=JOBS), []
     for outcome, epsilon, count in [*cases, (CONFOUNDED, 3, 10)]:
         (plain,) = keep(grid(outcome=[outcome.partition(",")[0]], epsilon=[None], seed=[0]))
         runs = keep(grid(outcome=[outcome], epsilon=[epsilon], seed=_seeds(count)))
@@ -97,7 +97,7 @@ def audited(factor: float) -> Figures:
 
 
 def _audit() -> str:
-    audits = measured(OUT / "audit.jsonl", audited, grid(factor=[1.0, 0.5]))
+    audits = measured(OUT / "audit.jsonl", audited, grid(factor=[1.0, 0.5]), JOBS)
     lines = [
         [name, f"{privacy_audit.EPSILON:g}", f"{each['seen']:.1f}", f"{each['epsilon']:.1f}"]
         for name, each in zip(["As shipped", "Noise halved"], audits, strict=True)

@@ -43,8 +43,8 @@ class Verdict:
     seen: float  # the ε that the error rates suggest
 
 
-def last_requests(study: Study, cohort: Cohort) -> dict[str, Record]:
-    """The last request for each query in a `study` of one `cohort`, with little noise."""
+def last_requests(study: Study, cohort: Cohort, epsilon: float = 1e4) -> dict[str, Record]:
+    """The last request for each query in a `study` of one `cohort`, at this `epsilon`."""
     seen = {}
 
     class Recording(MemoryFederation):
@@ -52,7 +52,7 @@ def last_requests(study: Study, cohort: Cohort) -> dict[str, Record]:
             seen[query.name] = requests["a"]
             return super().ask(query, requests)
 
-    study = study.model_copy(update={"privacy": Privacy(epsilon=1e4, delta=DELTA)})
+    study = study.model_copy(update={"privacy": Privacy(epsilon=epsilon, delta=DELTA)})
     estimate(Recording(study, {"a": cohort}), lambda *_: None)
     return seen
 

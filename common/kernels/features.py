@@ -74,8 +74,10 @@ class Features(Record):
         np.sin(phases, out=odd[width:])
         np.cos(phases, out=phases)
         features = np.empty((self.size, rows), np.float32)
-        for (places, rotation), waves in zip(self._halves, (even, odd), strict=True):
+        *halves, (mixed, rest) = self._halves
+        for (places, rotation), waves in zip(halves, (even, odd), strict=True):
             features[places] = rotation @ waves
+        features[mixed] += rest @ even
         return features.T
 
     def leading(self, count: int) -> "Features":
@@ -85,15 +87,17 @@ class Features(Record):
 
     @cached_property
     def _halves(self) -> list[tuple[Array, Array]]:
-        """The places and weights of the even features, and then of the odd.
+        """The places and weights of the even features, of the odd, and of those ones' even parts.
 
         A feature has a constant and cosines, or else lines and sines. That halves the arithmetic.
+        Only a private study's have both.
         """
         count = self.frequencies.shape[1]
         lines, cosines, sines = np.split(self.rotation, len(self.rotation) - count * np.r_[2, 1])
         even, odd = np.vstack([self.offset, cosines]).T, np.vstack([lines, sines]).T
         is_odd = odd.any(axis=1)
-        return [(np.flatnonzero(at), half[at]) for at, half in ((~is_odd, even), (is_odd, odd))]
+        halves = (~is_odd, even), (is_odd, odd), (is_odd & even.any(axis=1), even)
+        return [(np.flatnonzero(at), half[at]) for at, half in halves]
 
 
 @dataclass(frozen=True)
@@ -136,7 +140,7 @@ def principal_features(
         least: The share of a direction's prior precision that all the rows must bring.
     """
     frequencies = np.hstack([relevance[:, None] * drawn, learned])
-    mean, raw_covariance = normal_moments(covariance, frequencies)
+    mean, raw_covariance = _normal_moments(covariance, frequencies)
     count, linear = drawn.shape[1], len(covariance)
     cosine = np.repeat([False, True, False], [linear, *[frequencies.shape[1]] * 2])
     random = np.concatenate([np.zeros(linear), *[np.arange(frequencies.shape[1]) < count] * 2])
@@ -175,7 +179,7 @@ def principal_features(
     )
 
 
-def normal_moments(covariance: Array, frequencies: Array) -> tuple[Array, Array]:
+def _normal_moments(covariance: Array, frequencies: Array) -> tuple[Array, Array]:
     """The mean and covariance of the linear columns, cosines and sines, for normal inputs."""
     inputs, count = frequencies.shape
     with_phases = covariance[:, :inputs] @ frequencies

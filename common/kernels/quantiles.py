@@ -65,7 +65,7 @@ class RunningCounts:
                 if counts[at] > self.rows / 8 and len(crowded) < 8
                 else 3 * counts[at] / spacing
             )
-            inner = _round_values(low, high, min(pieces, _MOST_PIECES))
+            inner = round_values(low, high, min(pieces, _MOST_PIECES))
             found += [inner, just_above(self.edges[at : at + 1])]
         return np.setdiff1d(np.concatenate(found), self.edges)[:_MOST_NEW_EDGES]
 
@@ -133,7 +133,7 @@ def just_above(values: Array | float) -> Array:
     return np.asarray(np.where(np.equal(values, 0), 1e-300, np.nextafter(values, np.inf)))
 
 
-def _round_values(low: float, high: float, pieces: float) -> Array:
+def round_values(low: float, high: float, pieces: float) -> Array:
     """The multiples, between `low` and `high`, of the largest round step for the `pieces`."""
     width = max((high - low) / pieces, 1e-15 * abs(high), 1e-30) * (1 + 1e-9)
     power = math.floor(math.log10(width))

@@ -10,7 +10,7 @@ from scipy.optimize import isotonic_regression
 
 from causalrff.common.errors import InputError
 from causalrff.common.kernels.inputs import MISSING, level_counts, possible_inputs
-from causalrff.common.kernels.quantiles import RunningCounts, just_above
+from causalrff.common.kernels.quantiles import RunningCounts, just_above, round_values
 from causalrff.common.names import quoted
 from causalrff.common.privacy.budget import outcome_plan
 from causalrff.common.privacy.cells import LEAST_MIN_CELL
@@ -28,6 +28,10 @@ from causalrff.server.pipeline.session import Progress, Session
 
 CLEAR = 3.0  # standard deviations by which a count must stand out. Noise does that once in 700.
 _LIKELY = 1.5  # where a false alarm costs only a needless column or model
+_MOST_BINS = 24  # of one column: enough for its normal scores, and each one more adds noise
+_SURELY = 4  # times what the noise hides: a count that is expected to be so large is never missed
+_TAILS = 0.002, 0.2  # the share beyond an end knot: from 3 SDs of a bell curve, to five bins' worth
+_FIRST_STEPS = 6  # of each kind. Factors of five then find a column 15,000 times inside its bounds.
 _NONE = np.zeros(0, np.int64)
 
 
@@ -69,14 +73,14 @@ class NoisySession(Session):
         return Total(believed[query](request), _NONE)
 
     def stage(self, name: str, kind: type[RecordT], run: Callable[[], RecordT]) -> RecordT:
-        return super().stage(f"{name} {self.outcome}" if self.outcome else name, kind, run)
+        return super().stage(name + f" (secondary {self.outcome})" * bool(self.outcome), kind, run)
 
     def _census(self, seen: SiteCensus) -> list[SiteCensus]:
         """A site lacks an arm, or its outcomes, only if by its size it should clearly have them."""
         noise, root = self.noise(CENSUS, Unasked()), math.sqrt(len(self.sites))
         hidden, sizes = CLEAR * noise["arms"] + 0.5, seen.arms.sum(axis=1, keepdims=True)
         expected = sizes * seen.arms.sum(axis=0) / seen.arms.sum()
-        arms = np.maximum(seen.arms, 1) * ((seen.arms > hidden) | (expected < 4 * hidden))
+        arms = np.maximum(seen.arms, 1) * ((seen.arms > hidden) | (expected < _SURELY * hidden))
         if min(counts := seen.arms[arms.all(axis=1)].sum(axis=0)) < hidden * root:
             raise InputError(
                 f"the smallest arm has about {max(min(counts), 0):,.0f} patients at sites with "
@@ -88,7 +92,7 @@ class NoisySession(Session):
         totals = lost.sum(axis=0) * (lost.sum() > _LIKELY * doubt * math.sqrt(lost.size) + 0.5)
         missing = np.transpose(list(map(_adding_up, lost.T, totals)))
         missing = np.minimum(np.rint(missing), np.maximum(arms - LEAST_MIN_CELL, 0))
-        lacking = (arms - lost < CLEAR * doubt + 0.5) & (arms > 4 * CLEAR * doubt)
+        lacking = ~stands_out(arms - lost, doubt) & (arms > _SURELY * CLEAR * doubt)
         if lacking[arms.all(axis=1)].any(axis=1).all():
             raise InputError(
                 "beside the noise, no site has values of the outcome "
@@ -104,7 +108,7 @@ class NoisySession(Session):
         owner, code = possible_inputs(level_counts(self.study))
         counts = seen.covariates.sum(axis=(0, 2))
         doubt = self.noise(TALLY, roster)["covariates"] * math.sqrt(roster.arms.size)
-        kept = (code != MISSING) | (counts > _LIKELY * doubt + 0.1 / len(owner))
+        kept = (code != MISSING) | (counts > _LIKELY * doubt + 0.1 / len(owner))  # under 1 row
         for each in np.unique(owner):
             at = kept & (owner == each)
             counts[at] = _adding_up(counts[at] * math.sqrt(owner[-1] + 1), arms.sum())
@@ -123,7 +127,8 @@ class NoisySession(Session):
         for bins in np.split(seen * root, np.cumsum(request.sizes + 1)[:-1]):
             doubt = noise * root * math.sqrt(len(bins))
             count = rows if bins.sum() > rows - _LIKELY * doubt else max(bins.sum(), 1)
-            present.append(math.ceil(max(count / (1 + doubt**2 / count), 2 * MOST_EDGES)))
+            # Two rows a bin at the least, so that rounding loses none.
+            present.append(math.ceil(max(count / (1 + doubt**2 / count), 2 * _MOST_BINS)))
             below.append(np.rint(np.cumsum(_adding_up(bins, count))[:-1] * present[-1] / count))
         return RankCounts(np.concatenate(below).astype(int), np.array(present))
 
@@ -147,7 +152,8 @@ class NoisySession(Session):
             noise = self.noise(RANKS, RankRequest(roster, np.ones(1, int), np.ones(1)))["counts"]
             least = (CLEAR + 1) * noise * math.sqrt(len(columns) * len(self.sites))
             rows, bounds = int(roster.rows.sum()), np.array([column.min, column.max], float)
-            found.append(NoisyCounts(bounds, np.array([0.0, 1]), rows, max(int(least), 1)))
+            edges = np.append(bounds, just_above(bounds[1]))
+            found.append(NoisyCounts(edges, np.array([0, 0.5, 1]), rows, max(int(least), 1)))
         return found
 
 
@@ -158,23 +164,42 @@ class NoisyCounts(RunningCounts):
     rounds: int = 0
 
     def with_counts(self, edges: Array, below: Array, rows: int) -> Self:
-        merged, at = np.unique(np.append(self.edges, edges), return_index=True)
-        shares = isotonic_regression(np.append(self.below, below / rows)[at]).x
+        merged, at = np.unique(np.append(edges, self.edges), return_index=True)
+        shares = isotonic_regression(np.append(below / rows, self.below)[at]).x
+        shares[[0, -1]] = 0, 1
         return replace(self, edges=merged, below=shares, rounds=self.rounds + 1)
 
     def finer_edges(self) -> Array:
         """First in even steps and towards zero, which finds a skewed column under any bounds."""
         if self.rounds:
             return self.knots() if self.rounds + 1 < noisy_query(RANKS).max_rounds else _NONE
-        (low, high), zero = self.edges, np.clip(0, *self.edges)
-        near = zero + np.outer([low - zero, high - zero], 5.0 ** -np.arange(2, 7)).ravel()
-        return np.unique([*np.linspace(low, high, 7)[1:], *near, just_above(zero)])
+        (low, high), zero = self.edges[:2], np.clip(0, *self.edges[:2])
+        near = (
+            zero
+            + np.outer([low - zero, high - zero], 5.0 ** -np.arange(2, _FIRST_STEPS + 1)).ravel()
+        )
+        steps = np.linspace(low, high, 1 + _FIRST_STEPS)
+        return np.unique([*steps[1:], *near, *just_above(np.r_[low, zero])])
 
     def knots(self) -> Array:
-        """At equal steps in rank, and as far out in each tail as the noise lets it be seen."""
-        tail, bins = np.clip(self.min_cell / self.rows, 0.002, 0.2), self.rows // self.min_cell
-        levels = np.linspace(tail, 1 - tail, np.clip(bins // 2, 4, MOST_EDGES))
-        return np.unique(np.interp(levels, self.below, self.edges))
+        """At equal steps in rank, and as far out in each tail as the noise lets it be seen.
+
+        A bin that holds several steps may hold a tie, so it is cut as a plain study's would be.
+        """
+        tail, bins = np.clip(self.min_cell / self.rows, *_TAILS), self.rows // self.min_cell
+        # Each bin has twice what stands out, but there are quartiles at the least.
+        levels = np.linspace(tail, 1 - tail, np.clip(bins // 2, 4, _MOST_BINS))
+        places, found = np.searchsorted(self.below, levels) - 1, []
+        for at, count in zip(*np.unique(places, return_counts=True), strict=True):
+            low, high = self.edges[at : at + 2]
+            if count == 1 and high > just_above(low):
+                found.append(np.interp(levels[places == at], self.below, self.edges))
+            else:
+                found += [np.r_[low, just_above(low)], round_values(low, high, count)]
+        knots = np.unique(np.concatenate(found))
+        # A tie at either end needs a bin beyond it, or the noise there would take its score.
+        step, tied = np.ptp(knots) / len(knots) + 1e-9, just_above(knots[[0, -2]]) == knots[[1, -1]]
+        return np.union1d(knots, (knots[[0, -1]] + step * np.array([-1, 1]))[tied])[:MOST_EDGES]
 
     @property
     def is_constant(self) -> bool:

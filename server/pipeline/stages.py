@@ -45,7 +45,7 @@ from causalrff.server.pipeline.infer.transport import with_target
 from causalrff.server.pipeline.intervals import cut_time
 from causalrff.server.pipeline.latent import HiddenBias, fit_latent
 from causalrff.server.pipeline.levels import Levels, estimate_levels
-from causalrff.server.pipeline.noisy.describe import describe_noisily
+from causalrff.server.pipeline.noisy.describe import describe_noisily, made_up_rows
 from causalrff.server.pipeline.noisy.fit import NoisyModels, fit_noisily
 from causalrff.server.pipeline.noisy.latent import Hidden, fit_latent_noisily
 from causalrff.server.pipeline.noisy.score import score_noisily, secondary_sums
@@ -152,8 +152,9 @@ def _estimate_with_noise(federation: Federation, progress: Progress) -> tuple[Re
     def stages(session: NoisySession) -> tuple[Census, NoisyModels, Scores]:
         census, layout = _lay_out(session)
         basis = session.stage("describe", Basis, lambda: describe_noisily(session, census, layout))
-        fitted = session.stage("fit", NoisyModels, lambda: fit_noisily(session, basis))
-        scores = session.stage("score", Scores, lambda: score_noisily(session, basis, fitted))
+        rows = made_up_rows(session, census, basis)
+        fitted = session.stage("fit", NoisyModels, lambda: fit_noisily(session, basis, rows))
+        scores = session.stage("score", Scores, lambda: score_noisily(session, basis, fitted, rows))
         return census, fitted, scores
 
     session, latent, secondary = NoisySession(federation, progress), None, []

@@ -20,13 +20,13 @@ from causalrff.common.records import Array, Record, Shapes, expect, expect_shape
 from causalrff.common.study.cohort import CAUSES
 from causalrff.common.study.plan import Study
 
-MOST_EDGES = 32  # of one column. With more bins than this, each holds mostly noise.
+MOST_EDGES = 100  # of one column, which bounds the memory that a request can take
 
 
 class NoisyCensus(NoisyQuery[Unasked, SiteCensus]):
     plain, request, reply, max_rounds = CENSUS, Unasked, SiteCensus, 1
     sends = "The number of patients in each arm, and how many of them lack the outcome."
-    weights = {"arms": 2, "missing_outcomes": 1}
+    weights = {"arms": 2, "missing_outcomes": 1}  # the policy and every later scale use the first
 
     def contributions(self, study: Study, patients: Patients, request: Unasked) -> Contributions:
         in_arm = patients.in_arm(study)
@@ -37,7 +37,7 @@ class NoisyTally(NoisyQuery[Roster, Tally]):
     """The covariates' counts are over the root of their number."""
 
     plain, request, reply, max_rounds = TALLY, Roster, Tally, 1
-    sends, weights = TALLY.sends, {"covariates": 2, "outcome": 1}
+    sends, weights = TALLY.sends, {"covariates": 2, "outcome": 1}  # the first has more cells
 
     def contributions(self, study: Study, patients: Patients, request: Roster) -> Contributions:
         def classes(column: Array, levels: int, size: int) -> Array:
@@ -74,7 +74,8 @@ class Bins(Record):
 class NoisyRanks(NoisyQuery[RankRequest, Bins]):
     """A row is in one bin of a column, where it would be below many edges."""
 
-    plain, request, reply, max_rounds = RANKS, RankRequest, Bins, 4
+    plain, request, reply = RANKS, RankRequest, Bins
+    max_rounds = 4  # one to find a column, two to close in on a tie, and one to count the knots
     sends = "For each measurement, how many patients lie between each of some values and the next."
     weights = {"counts": 1}
 

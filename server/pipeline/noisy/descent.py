@@ -5,6 +5,8 @@ so a step with its diagonal alone gives a noisy estimate of a site's own best we
 averaged over the rounds, and shrunk. At rest that is the penalised fit, whatever the curvature.
 """
 
+import math
+
 import numpy as np
 from scipy.special import softmax
 
@@ -44,9 +46,12 @@ class Descent:
     def step(self, pull: Array, noise: float, curvature: Array, scatter: Array) -> None:
         """Take in a round's `pull`, with its `noise`, `curvature` and variance from `scatter`."""
         # A pull that clearly turns by over 120° means that a site curves more than was assumed.
+        # Its step is halved, and takes two rounds that turn by under 60° to grow back.
         turn = -np.sum(pull * self._last, axis=(1, 2))
         lengths = np.linalg.norm(pull, axis=(1, 2)) * np.linalg.norm(self._last, axis=(1, 2))
-        self._longest[turn > np.maximum(lengths / 2, CLEAR * noise**2 * pull[0].size)] /= 2
+        clear = np.abs(turn) > np.maximum(lengths / 2, CLEAR * noise**2 * pull[0].size)
+        factors = np.where(clear, np.where(turn > 0, 0.5, math.sqrt(2)), 1)[:, None, None]
+        self._longest = np.minimum(self._longest * factors, _LONGEST_STEP)
         # Where the noise is small beside sampling's, long steps cost nothing and go faster.
         step = np.maximum(_MEMORY / (self._ages + _MEMORY), scatter / noise**2 / 2)
         step, self._ages, self._last = np.minimum(step, self._longest), self._ages + 1, pull

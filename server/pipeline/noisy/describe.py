@@ -14,13 +14,16 @@ from causalrff.common.records import Array, triangle
 from causalrff.server.pipeline.census import Census
 from causalrff.server.pipeline.denoise import NoisySession
 
-MADE_UP_ROWS = 2000  # which give a variance to 3%
+_MADE_UP_ROWS = 5000  # which give a variance to 2%
+# Added to each variance before whitening, so that a level of one patient in ten gets half its due.
+# A rarer one would make a few rows long, and so the noise large for all.
+RIDGE = 0.1 * 0.9
 
 
 def describe_noisily(session: NoisySession, census: Census, layout: Layout) -> Basis:
     """The basis of the `session`'s models, given its `census` and `layout`. No input is rare."""
     inputs, rows = layout.inputs, layout.roster.rows.sum()
-    values = inputs.values(_independent(session.random("describe"), census, layout))
+    values = _independent(session, census, layout)
     centre, prior = values.mean(axis=0), np.atleast_2d(np.cov(values.T))
     # A row is clipped if its squared length is a standard deviation over the mean.
     radius = math.sqrt(1 + np.trace(prior) + math.sqrt(2 * np.trace(prior)))
@@ -40,20 +43,39 @@ def describe_noisily(session: NoisySession, census: Census, layout: Layout) -> B
     return Basis(shared, moments, np.array(counts[1].sum() / counts.sum()))
 
 
+def made_up_rows(session: NoisySession, census: Census, basis: Basis) -> Array:
+    """A `basis`'s linear columns for rows like the `session`'s, with its `census`'s levels."""
+    linear = basis.standardiser(_independent(session, census, basis.layout))
+    ridge = RIDGE / basis.standardiser.scale**2 * np.eye(linear.shape[1])
+    own, wanted, mean = np.cov(linear.T) + ridge, basis.covariance + ridge, linear.mean(axis=0)
+    # Only the correlations are changed, since counts show a column's own shape without clipping.
+    root = np.sqrt(np.diag(own) / np.diag(wanted))[:, None] * np.linalg.cholesky(wanted)
+    return np.asarray(mean + (linear - mean) @ np.linalg.solve(np.linalg.cholesky(own).T, root.T))
+
+
 def positive(matrices: Array, least: float = 0.0) -> Array:
     """The symmetric ones nearest to some `matrices`, with no eigenvalue under the `least`."""
     sizes, axes = np.linalg.eigh((matrices + matrices.swapaxes(-1, -2)) / 2)
     return np.asarray(axes * np.maximum(sizes, least)[..., None, :] @ axes.swapaxes(-1, -2))
 
 
-def _independent(random: np.random.Generator, census: Census, layout: Layout) -> Array:
-    owner, scales, columns = possible_inputs(layout.levels)[0], iter(layout.scales), []
+def _independent(session: NoisySession, census: Census, layout: Layout) -> Array:
+    """`Inputs.values` of rows in which each covariate is drawn by itself from its counts."""
+    owner, random, columns = possible_inputs(layout.levels)[0], session.random("made up"), []
+    knots, below = map(layout.knots.by_column, (layout.knots.edges, layout.counts.below))
+    ranked = zip(below, knots, layout.counts.present, layout.scales, strict=True)
     for at, levels in enumerate(layout.levels):
         counts = census.tally.covariates[owner == at].sum(axis=1)
-        codes = random.choice(len(counts), MADE_UP_ROWS, p=counts / counts.sum())
+        codes = random.choice(len(counts), _MADE_UP_ROWS, p=counts / counts.sum())
         column = codes.astype(float)
         if not levels:
-            scale = next(scales)
-            column = np.interp(random.standard_normal(len(codes)), scale.scores, scale.values)
+            ranks, values, present, scale = next(ranked)
+            drawn = random.uniform(0, present, len(codes))
+            column = np.interp(drawn, ranks, values)
+            # Beyond the knots, rows thin out towards the scale's edges as a cube does.
+            for end, beyond in ((0, drawn < ranks[0]), (-1, drawn > ranks[-1])):
+                column += (
+                    beyond * (scale.values[end] - values[end]) * random.random(len(codes)) ** 3
+                )
         columns.append(np.where(codes == len(counts) - 1, np.nan, column))
-    return np.column_stack(columns)
+    return layout.inputs.values(np.column_stack(columns))

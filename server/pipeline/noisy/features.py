@@ -5,15 +5,16 @@ import math
 import numpy as np
 from scipy.linalg import block_diag, solve_triangular
 
-from causalrff.common.kernels.features import Features, normal_moments
+from causalrff.common.kernels.features import Features
 from causalrff.common.queries.describe import Basis
 from causalrff.common.queries.kernels import LEARNED_FREQUENCIES
 from causalrff.common.queries.noisy.models import Columns
 from causalrff.common.records import Array
+from causalrff.server.pipeline.noisy.describe import RIDGE
 
-# Added to each variance before whitening, so that a level of one patient in ten gets half its due.
-# A rarer one would make a few rows long, and so the noise large for all.
-_RIDGE = 0.1 * 0.9
+# As `RIDGE`: a quarter of a wave's variance. With less, the small errors of made-up rows are
+# magnified until the steps overshoot, as they do in `benchmarks.privacy_worlds.awkward_world`.
+_WAVE_RIDGE = 0.125
 _LEAST_VARIANCE = 0.2  # that a step assumes, because the covariance behind it is noisy
 _CURVE = LEARNED_FREQUENCIES[1]  # one wave over the middle 95% of each continuous input
 # The shares of a target's variance that are expected. They only centre a wide prior.
@@ -23,22 +24,24 @@ _LEVEL, _LINES, _CURVES, _BEND = 0.25, 0.5, 0.025, 0.05
 class FeatureSet:
     """A level, a `basis`'s lines and, once `bends` were sought, waves along those and each input.
 
-    Each loses what the earlier ones explain, so that adding the waves changes no line.
+    Each loses what the earlier ones explain in some `made_up` rows, so the waves change no line.
 
     Attributes:
-        variances: (features,), for normal inputs.
+        variances: (features,), in those rows.
         scales: (features,): factors that give a typical row a length of one.
         blocks: The features that have one prior, and the size expected of each one's weight.
     """
 
-    def __init__(self, basis: Basis, bends: Array | None = None) -> None:
+    def __init__(self, basis: Basis, made_up: Array, bends: Array | None = None) -> None:
         inputs, scale, lines = basis.layout.inputs, basis.standardiser.scale, len(basis.covariance)
         curves = _CURVE * scale * np.eye(inputs.size)[:, inputs.continuous]
         curves, bends = (curves[:, :0],) * 2 if bends is None else (curves, bends)
         frequencies = np.hstack([curves, np.kron(bends, LEARNED_FREQUENCIES)])
-        mean, covariance = normal_moments(basis.covariance, frequencies)
+        phases = made_up[:, : inputs.size] @ frequencies
+        raw = np.hstack([made_up, np.cos(phases), np.sin(phases)])
+        mean, covariance = raw.mean(axis=0), np.atleast_2d(np.cov(raw.T))
         order = np.append(range(lines), np.arange(lines, len(mean)).reshape(2, -1).T).astype(int)
-        ridge = np.where(order < lines, _RIDGE / scale**2, _RIDGE / 2)
+        ridge = np.where(order < lines, RIDGE / scale**2, _WAVE_RIDGE)
         root = np.linalg.cholesky(covariance[np.ix_(order, order)] + np.diag(ridge))
         rotation = solve_triangular(root, np.eye(len(order))[order], lower=True).T
         arrays = frequencies, block_diag(np.zeros((0, 1)), rotation), np.append(1, -mean @ rotation)

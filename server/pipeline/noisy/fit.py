@@ -56,9 +56,9 @@ class NoisyModels(Record):
     competing: PosteriorModel | None = None
 
 
-def fit_noisily(session: NoisySession, basis: Basis) -> NoisyModels:
-    """The `session`'s models, on this `basis`."""
-    fitting = _NoisyFitting(session, basis)
+def fit_noisily(session: NoisySession, basis: Basis, made_up: Array) -> NoisyModels:
+    """The `session`'s models, on this `basis`, whose rows are like some `made_up` ones."""
+    fitting = _NoisyFitting(session, basis, made_up)
     for turn in range(noisy_query(FIT).max_rounds):
         if turn == _ROUNDS_OF_LINES and basis.standardiser.inputs:
             fitting.pursue()
@@ -67,7 +67,7 @@ def fit_noisily(session: NoisySession, basis: Basis) -> NoisyModels:
 
 
 class _NoisyFitting:
-    def __init__(self, session: NoisySession, basis: Basis) -> None:
+    def __init__(self, session: NoisySession, basis: Basis, made_up: Array) -> None:
         study, roster, arms = session.study, basis.layout.roster, len(session.study.arms)
         self._session, self._basis, self._roster = session, basis, roster
         self._models = nuisance_models(study, roster.outcomes_missing)
@@ -78,7 +78,7 @@ class _NoisyFitting:
         self._contrasts = plain @ self._to_design
         self._gains = np.append(1, np.full(arms - 1, _EFFECT_GAIN / math.sqrt(arms - 1)))
         self._gains /= np.linalg.norm(self._contrasts * self._gains, axis=1).max()
-        self._features = FeatureSet(basis)
+        self._made_up, self._features = made_up, FeatureSet(basis, made_up)
         loose = _LOOSENESS if study.treatment.probability is None else 1
         shapes = ((len(study.sites), m.parts, len(self._features.scales)) for m in self._models)
         self._descents = [Descent(shape, study.transfer, loose) for shape in shapes]
@@ -107,6 +107,7 @@ class _NoisyFitting:
         length = np.array(_CLIPPED * rms * math.sqrt(math.prod(shape)))
         blank = BendRequest(requests[0], np.zeros((len(self._gains), *shape)), length)
         noise = session.noise(PURSUE, blank)["pulls"] * math.sqrt(sites / len(sets))
+        # Clipping leaves about half of each pull's spread.
         squares = np.outer(rows + 1, (rms * self._gains / length) ** 2 / 4).ravel()
 
         def ask(trials: Array) -> Bends:
@@ -117,7 +118,7 @@ class _NoisyFitting:
 
         bends = find_bends(ask, (len(squares), *shape), CLEAR * noise)[0]
         lines = self._features.columns.features.rotation[:inputs] / sd
-        self._features = FeatureSet(self._basis, lines[:, 1 : 1 + inputs] @ bends)
+        self._features = FeatureSet(self._basis, self._made_up, lines[:, 1 : 1 + inputs] @ bends)
         error = noise * length / (rows.mean() * slope * self._gains[0])
         self._faintest = _FAINTEST * (inputs * error) ** 2
         for each in self._descents:
@@ -174,6 +175,7 @@ class _NoisyFitting:
         expected = rows * self._misfits[at] / unit
         size = expected @ expected
         gain = size / (size + (1 + turn) * (2 * doubt) ** 2)
+        # It falls by at most three quarters in a round, and at most doubles.
         self._misfits[at] *= np.clip(1 + gain * (seen.misfit @ expected / size - 1), 1 / 4, 2)
         # A site may curve more than the rest, and one that the noise hides may be larger.
         sizes = np.hypot(rows, noise)

@@ -19,7 +19,6 @@ from causalrff.common.queries.scoring.score import SCORE
 from causalrff.common.records import Array
 from causalrff.common.study.cohort import CENSORED
 from causalrff.server.pipeline.denoise import NoisySession
-from causalrff.server.pipeline.noisy.describe import MADE_UP_ROWS
 from causalrff.server.pipeline.noisy.fit import NoisyModels
 
 # How a row's length of 1 is divided between its weight, the arms' mean and their differences. The
@@ -30,24 +29,28 @@ _UNCAPPED = {True: 0.99, False: 0.8}  # the least share of patients, in a trial 
 _TAIL = 1.25  # a measurement's scores have room for 2.5 SDs where its fit clipped at 2
 _NOISE_SHARE, _WIDENING = 0.7, 0.6  # see `request`. Tuned.
 _HIDDEN_SHARE = 0.15  # the most of a baseline's variance in unseen bends. Those worlds have 0.1.
+_MISFITTED = 0.2  # the most that is left of the confounding by bends that were found. Tuned.
 
 
 class MadeUpPatients:
-    """Normal inputs for a `session`'s `basis`, and what the `fitted` models say of them."""
+    """What a `session`'s `fitted` models say of some `linear` columns of its `basis`."""
 
-    def __init__(self, session: NoisySession, basis: Basis, fitted: NoisyModels) -> None:
+    def __init__(
+        self, session: NoisySession, basis: Basis, fitted: NoisyModels, linear: Array
+    ) -> None:
         self._session, self._layout, self._fitted = session, basis.layout, fitted
         study, roster, random = session.study, basis.layout.roster, session.random("ranges")
         rows, first = roster.rows * roster.has_every_arm, fitted.sites[0]
-        sizes, zero = random.multinomial(MADE_UP_ROWS, rows / rows.sum()), 0 * basis.covariance[0]
-        linear = random.multivariate_normal(zero, basis.covariance, MADE_UP_ROWS, "ignore")
+        sizes = random.multinomial(len(linear), rows / rows.sum())
         features = np.split(first.columns.features(linear), np.cumsum(sizes)[:-1])
         sites = list(zip(fitted.sites, features, strict=True))
         each = [models.means(study, own) for models, own in sites]
         self._means = {name: np.vstack([found[name] for found in each]) for name in each[0]}
         self._predicted = np.concatenate([own @ models.weights[0, 0] for models, own in sites])
         stated = np.repeat([models.stated for models in fitted.sites], sizes, axis=0)
-        blank = Patients(linear, np.zeros(MADE_UP_ROWS), np.zeros(MADE_UP_ROWS), ())
+        blank = Patients(linear, np.zeros(len(linear)), np.zeros(len(linear)), ())
+        waves = slice(1 + linear.shape[1], None)
+        self._bends = np.hstack([m.weights[:, 0, waves] @ own[:, waves].T for m, own in sites])
         self._patients = replace(first, stated=stated).nuisances(study, self._means, blank)
 
     def request(self) -> NoisyScoreRequest:
@@ -81,13 +84,13 @@ class MadeUpPatients:
         level = reach / arms + np.abs(expected - centres).max()
         effect = _EFFECT / (reach * math.sqrt(1 - 1 / arms)) * (np.eye(arms) - 1 / arms)
         adjusted = _scale(_WEIGHT / math.sqrt(arms), centres, effect + _LEVEL / level / arms**1.5)
-        # Room for 1/G at the horizon, or for a measurement's residual and 2 SDs of its mean.
+        # Room for most patients' 1/G at the horizon, or for a residual and 2 SDs of a measurement.
         outcome = np.quantile(uplift**2, 0.9) if kind.is_risk else widening * (1 + fitted.reach) + 1
         crude = _scale(_COUNT, centres, _OUTCOME / outcome * np.eye(arms))
         return replace(request, reach=np.array(reach), scales=np.array([adjusted, crude]))
 
     def bias_bounds(self) -> Array:
-        """(sites,): the product of two models' errors, in what neither can see and by chance."""
+        """(sites,): the product of two models' errors, in bends seen or unseen, and by chance."""
         fitted, first = self._fitted, self._fitted.sites[0]
         baseline = self._patients.expected @ self._layout.roster.arm_shares
         explained, bounds = float(self._predicted.var()) + 1e-12, np.zeros(len(fitted.sites))
@@ -99,8 +102,9 @@ class MadeUpPatients:
                 unit = baseline.var() / explained / first.links[at, 1] ** 2
                 # Three times the variance, since `bias_covariance` takes a third.
                 chance = 3 * unit * np.sum(fitted.errors[0] * fitted.errors[at], axis=1)
-                removed = np.cov(baseline, logits)[0, 1]
-                bounds = np.maximum(bounds, np.sqrt((hidden * removed) ** 2 + chance))
+                unseen = hidden * np.cov(baseline, logits)[0, 1]
+                seen = _MISFITTED * np.cov(self._bends[[0, at]])[0, 1]
+                bounds = np.maximum(bounds, np.sqrt(unseen**2 + unit * seen**2 + chance))
         return bounds
 
 

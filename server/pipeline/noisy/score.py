@@ -33,15 +33,15 @@ from causalrff.server.pipeline.noisy.ranges import MadeUpPatients
 from causalrff.server.pipeline.score import NoiseFacts, Scores
 
 
-def score_noisily(session: NoisySession, basis: Basis, fitted: NoisyModels) -> Scores:
-    """Score a `session` on this `basis`, by the `fitted` models."""
+def score_noisily(session: NoisySession, basis: Basis, fitted: NoisyModels, rows: Array) -> Scores:
+    """Score a `session` on this `basis`, by the `fitted` models and made-up `rows`."""
     study, roster, none = (
         session.study,
         basis.layout.roster,
         np.zeros(len(basis.layout.levels), int),
     )
     scoring = Scoring(basis, none, np.zeros(len(study.sites), int))
-    made_up, compared = MadeUpPatients(session, basis, fitted), scoring.roles.compared
+    made_up, compared = MadeUpPatients(session, basis, fitted, rows), scoring.roles.compared
     seen = _NoisySums(session, made_up.request(), fitted, compared)
     whole = seen.moments("adjusted", compared)
     (means, covariance), weight = whole.solve(), max(whole.sums[0], 1)
@@ -115,7 +115,7 @@ class _NoisySums:
             squares=values if self._study.outcome.kind.is_risk else counts,  # a variance of 1
             rows=sets @ roster.arms * visible[:, None, None],
             units=sets @ roster.recorded,
-            events=np.full((len(sets), 2, 2 * (arms - 1)), LEAST_EVENTS),
+            events=sets @ np.full((len(bias), 2 * (arms - 1)), LEAST_EVENTS),
         )
 
     def subgroups(self, whole: AverageSums) -> AverageSums:

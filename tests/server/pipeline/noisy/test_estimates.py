@@ -14,6 +14,7 @@ from benchmarks.privacy_worlds import OUTCOME_WORLDS, confounded_stroke, private
 from benchmarks.survival_worlds import SURVIVAL_WORLDS
 from benchmarks.worlds import family_world, proxy_world
 from causalrff.api import Result
+from causalrff.client.site.forgiving import ForgivingReader
 from causalrff.common.errors import InputError
 from causalrff.common.study.cohort import Cohort
 from causalrff.common.study.plan import read_study
@@ -67,6 +68,7 @@ def test_average_and_subgroup_effects_are_found(seeded_noise, estimand):
     assert near(fit, 1, 0.15) and near(frail, 3, 0.15)
     assert result.results.subgroups[0].interaction_p < 1e-6
     assert frail.rows == (pytest.approx(3200, abs=400) if estimand == "ate" else None)
+    assert near(result.results.between_sites.leaving_out["a"], truth, 0.1)
 
 
 def test_curved_confounding_is_removed_and_patient_effects_are_learned(seeded_noise):
@@ -224,8 +226,25 @@ def test_latent_needs_three_proxies():
         clinic.plan(confounding="latent", covariates=covariates)
 
 
+def test_more_covariates_than_can_be_summed_exactly_are_refused():
+    with pytest.raises(ValueError, match=r"\[privacy\] takes at most 200"):
+        clinic.plan(covariates={f"x{at}": {"type": "binary"} for at in range(201)})
+
+
+def test_one_patients_date_does_not_change_how_the_others_are_read(tmp_path):
+    outcome = {"column": "y", "type": "survival", "start": "in", "end": "out", "horizon": 400}
+    study = clinic.plan(outcome=outcome, covariates={"frail": {"type": "binary"}})
+
+    def first_time(more):
+        file = tmp_path / "dates.csv"
+        file.write_text(f"frail,w,y,in,out\n0,1,1,01/02/2020,01/03/2020\n{more}")
+        return ForgivingReader.for_cohort(file, study, None).cohort().time[0]
+
+    assert np.isnan(first_time("")) and np.isnan(first_time("1,0,1,01/13/2020,01/14/2020\n"))
+
+
 def test_a_smaller_epsilon_widens_the_interval(seeded_noise):
-    loose, tight = (run(s, sites(s, 1500)) for s in (clinic.plan(1000), clinic.plan(0.5)))
+    loose, tight = (run(s, sites(s, 1500)) for s in (clinic.plan(1000), clinic.plan(0.3)))
     errors = [each.effects["doubly_robust"].std_error for each in (loose, tight)]
     assert errors[0] < 1.15 * loose.results.privacy.sampling_std_error
     assert errors[1] > tight.results.privacy.noise_std_error > 2 * errors[0]

@@ -5,14 +5,17 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from scipy.optimize import approx_fprime, minimize
-from scipy.special import expit, logit
+from scipy.special import expit, logit, ndtri
+from scipy.stats import rankdata, zscore
 
+from benchmarks.privacy_audit import last_requests
 from causalrff.common.privacy.exact import UNIT
 from causalrff.common.queries.catalogue import queries_for
 from causalrff.common.queries.noisy.base import Patients
+from causalrff.common.study.cohort import Cohort
 from causalrff.server.pipeline.denoise import _adding_up
 from causalrff.server.pipeline.noisy.descent import Descent
-from tests.common.privacy.clinic import PLANS, patients, site_rows
+from tests.common.privacy.clinic import PLANS, patients, plan, site_rows
 from tests.common.queries.noisy.test_sensitivity import real_requests
 
 
@@ -84,6 +87,25 @@ def test_descent_reaches_least_squares_with_only_the_curvatures_diagonal():
         descent.shrink([(slice(0, 1), 1), (slice(1, 4), 1)])
     assert descent.weights == pytest.approx(best, abs=0.01)
     assert descent.variance == pytest.approx(1e-6, rel=0.01)
+
+
+def test_noisy_ranks_standardise_skewed_and_tied_columns(seeded_noise):
+    random = np.random.default_rng(4)
+    z = random.standard_normal((4, 10_000))
+    columns = {
+        (0, 1e6): np.exp(2 * z[0]),
+        (-10, 50): (z[1] > 1.3) * random.exponential(2, 10_000),
+        (0, 180): np.minimum(150 + 40 * z[2], 180),
+        (0, 14): 7.4 + 0.05 * z[3],
+        (0, 40): random.poisson(1, 10_000),
+    }
+    bounds = [{"type": "continuous", "min": low, "max": high} for low, high in columns]
+    study = plan(covariates={f"x{at}": each for at, each in enumerate(bounds)})
+    cohort = Cohort(np.transpose(list(columns.values())), 1.0 * (z[0] > z[1]), z[0], (0,))
+    scales = last_requests(study, cohort, epsilon=3)["describe"].inputs.scales
+    for scale, column in zip(scales, columns.values(), strict=True):
+        exact = zscore(ndtri((rankdata(column) - 0.5) / len(column)))
+        assert np.sqrt(np.mean((scale.score(column) - exact) ** 2)) < 0.25
 
 
 def test_counts_are_moved_to_the_nearest_that_add_up():
