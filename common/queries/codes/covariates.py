@@ -17,14 +17,14 @@ _PADDED_CELLS = 3  # an arm then has under 5 such patients about once in a thous
 def coded_rows(rows: Rows, chosen: Sequence[str]) -> Rows:
     """The same patients as these `rows`, with the covariates that the `chosen` codes add."""
     added = code_table(rows).covariates(chosen)
-    added[:, 0] += _padding(rows)
+    added[:, 0] += padding(rows)
     cohort = replace(rows.cohort, covariates=np.hstack([rows.cohort.covariates, added]))
     found = rows.recast(coded_study(rows.study, chosen), cohort)
     found.coded = rows.coded
     return found
 
 
-def _padding(rows: Rows) -> Array:
+def padding(rows: Rows) -> Array:
     """(rows,): a secret few of the `rows` in each arm, who count as having one more code.
 
     The number of codes, less the chosen codes, could else pick out the one patient with a rare

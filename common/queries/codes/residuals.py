@@ -5,6 +5,7 @@ from scipy.linalg import cho_solve
 
 from causalrff.common.kernels.inputs import MISSING, VALUE, level_counts, possible_inputs
 from causalrff.common.privacy.cells import is_small, pulled_in
+from causalrff.common.queries.codes.covariates import padding
 from causalrff.common.queries.codes.sums import CodeSums
 from causalrff.common.queries.codes.vocabulary import code_table
 from causalrff.common.queries.rows import CHUNK_ROWS, Rows
@@ -71,7 +72,8 @@ class HomeResiduals:
 def _columns(rows: Rows, at: Array) -> Array:
     """(rows, columns), for those `at` these places: 1, the number of codes, and the covariates."""
     covariate, code = possible_inputs(level_counts(rows.study))
-    counts = code_table(rows).counts[at]
+    # As the models will have it. The exact one would hide codes for which theirs cannot stand in.
+    counts = (code_table(rows).counts + padding(rows))[at]
     found = [np.ones(len(at), np.float32), _standardised(counts), _standardised(np.log1p(counts))]
     for place, level in zip(covariate[code != 0], code[code != 0], strict=True):
         column = rows.cohort.covariates[at, place]

@@ -128,6 +128,12 @@ def test_the_treatment_s_own_codes_are_named_and_move_nothing(packages, missed):
     assert any('"drug ' in each.message and "`exclude`" in each.message for each in found.warnings)
 
 
+def test_the_blurred_number_of_codes_does_not_stand_in_for_a_short_vocabulary():
+    world = Claims(rows=150, sites=8, codes=3, confounders=3, among=3, strengths=(1.2, 1.5))(1)
+    found = run(world)
+    assert len(found.codes.chosen) == 3 and holds(found.effects["doubly_robust"], 0.5)
+
+
 def site_rows(**changes):
     study = STRONG.study(sites=STRONG.names)
     return Rows(study, replace(STRONG.cohorts()["site000"], **changes), "site000")
