@@ -23,7 +23,7 @@ from benchmarks.privacy_worlds import (
     stroke,
 )
 from benchmarks.store import Figures, column, grid, measured
-from benchmarks.worlds import REPORTING_SEED
+from benchmarks.worlds import COVERAGE_SEED
 from causalrff.client.site import noise
 from causalrff.common.privacy.budget import split
 
@@ -49,7 +49,7 @@ def summary(runs: Sequence[Figures]) -> tuple[float, float, float, float]:
 
 
 def _seeds(count: int) -> range:
-    return range(REPORTING_SEED, REPORTING_SEED + count)
+    return range(COVERAGE_SEED, COVERAGE_SEED + count)
 
 
 def _coverage(worlds: Sequence[str], epsilons: Sequence[float], count: int) -> str:
@@ -73,6 +73,8 @@ def on_stroke(outcome: str, epsilon: float | None, seed: int) -> Figures:
 
 
 def _stroke() -> str:
+    for outcome in STROKE_OUTCOMES:  # now, since polars can hang in a forked process
+        stroke(outcome)
     cases = [
         (each, epsilon, count) for each in STROKE_OUTCOMES for epsilon, count in ((1, 40), (3, 10))
     ]

@@ -39,6 +39,7 @@ _NORMAL_EDGE = 4.5  # standard deviations: where the rank scale of a bell curve 
 _TRIALS = 2  # for each part and order. Tuned: more would find more bends, but only stronger ones.
 _CLIPPED = 0.8  # times the root of their number: the length of a typical row's polynomials
 _STRETCH = 1.3  # on normal inputs, which makes the clipped cubic uncorrelated with a line again
+_COMMON = 0.5  # the whitened variance of a level that one patient in ten has
 _FAINTEST = 2.0  # a bend's variance that is just found, over (inputs × a pull's error)². Tuned.
 _EFFECT_BENDS = 0.025  # the most of the outcome's variance that an effect's unseen bends have
 
@@ -117,7 +118,8 @@ class _NoisyFitting:
             return Bends(pulls, np.zeros(0), np.column_stack([squares, squares]))
 
         bends = find_bends(ask, (len(squares), *shape), CLEAR * noise)[0]
-        lines = self._features.columns.features.rotation[:inputs] / sd
+        # A rare input may be noise alone, and a wave along it would then mimic the level.
+        lines = self._features.columns.features.rotation[:inputs] / sd * (sd**2 > _COMMON)
         self._features = FeatureSet(self._basis, self._made_up, lines[:, 1 : 1 + inputs] @ bends)
         error = noise * length / (rows.mean() * slope * self._gains[0])
         self._faintest = _FAINTEST * (inputs * error) ** 2

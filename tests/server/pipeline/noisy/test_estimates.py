@@ -20,6 +20,7 @@ from causalrff.common.study.cohort import Cohort
 from causalrff.common.study.plan import read_study
 from causalrff.proto.v1 import causalrff_pb2 as wire
 from causalrff.report.wording import answer
+from causalrff.server.pipeline import denoise
 from causalrff.simulation.memory import run_cohorts
 from tests.common.privacy import clinic
 from tests.server.service import tiny
@@ -185,6 +186,16 @@ def test_the_noise_does_not_become_a_risk_when_nobody_has_the_event(seeded_noise
         result = run(study, cohorts)
         assert abs(result.effects["causalrff"].estimate) < 0.01
         assert near(result.effects["doubly_robust"], 0, 0.015)
+
+
+@pytest.mark.slow
+def test_missing_values_that_only_the_noise_shows_do_not_unsettle_the_fit(
+    seeded_noise, monkeypatch
+):
+    monkeypatch.setattr(denoise, "_LIKELY", 0)
+    for seed in range(12):
+        drawn = OUTCOME_WORLDS["Binary"](seed)
+        assert abs(drawn.run(1).effects["doubly_robust"].estimate - drawn.truth) < 0.035
 
 
 def test_a_skewed_covariate_needs_only_loose_bounds(seeded_noise):
