@@ -14,7 +14,6 @@ from pydantic import BaseModel, Field
 from scipy.special import ndtri
 
 from causalrff.common.data import Source, read_code_table, read_covariates
-from causalrff.common.data.labels import Labels
 from causalrff.common.errors import InputError, MalformedError
 from causalrff.common.models.fitted import PosteriorModel, SiteWeights
 from causalrff.common.models.format1.resampled import ResampledModel
@@ -268,6 +267,9 @@ class Model:
         return [self.predict(covariates, site, arm) for arm in arms]
 
     def _arm(self, label: str | None) -> int:
+        # Here, because it loads polars, whose threads a site's process must not have when it forks.
+        from causalrff.common.data.labels import Labels
+
         reference, *others = self.study.treatment.labels
         if label is None and not others[1:]:
             return 1

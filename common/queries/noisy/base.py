@@ -26,7 +26,7 @@ Contributions = dict[str, tuple[Array | UnitRows, ...]]
 
 
 @dataclass(frozen=True, eq=False)
-class Patients(Cohort):
+class BareRows(Cohort):
     """Some rows, without any count or seed that depends on the others. `keep` caches for them."""
 
     keep: Callable[[Hashable, Callable[[], Any]], Any] = lambda key, make: make()
@@ -56,7 +56,7 @@ class NoisyQuery(OwnQuery[RequestT, ReplyT]):
         return self.plain.reply_shapes(study, request)
 
     @abstractmethod
-    def contributions(self, study: Study, patients: Patients, request: RequestT) -> Contributions:
+    def contributions(self, study: Study, patients: BareRows, request: RequestT) -> Contributions:
         """Those of a `study`'s `patients`. Each depends on its own row and the `request` alone."""
 
     def check_request(self, study: Study, request: RequestT) -> None:
@@ -64,7 +64,7 @@ class NoisyQuery(OwnQuery[RequestT, ReplyT]):
         try:
             for rows in (2, 3):  # an array that fitted one number of rows alone would count them
                 blank, none = np.zeros((rows, len(study.covariates))), np.zeros(rows)
-                self._sums(study, Patients(blank, none, none, (), time=none, ending=none), request)
+                self._sums(study, BareRows(blank, none, none, (), time=none, ending=none), request)
         except (ArithmeticError, LookupError, TypeError, ValueError) as error:
             raise MalformedError("its arrays do not fit one another") from error
 
@@ -105,10 +105,10 @@ class NoisyQuery(OwnQuery[RequestT, ReplyT]):
         def keep(key: Hashable, make: Callable[[], Any]) -> Any:
             return rows.cached((index, key), make)
 
-        patients = Patients(*columns, (), time=time, ending=ending, keep=keep)
+        patients = BareRows(*columns, (), time=time, ending=ending, keep=keep)
         return self._sums(rows.study, patients, request)
 
-    def _sums(self, study: Study, patients: Patients, request: RequestT) -> dict[str, Array]:
+    def _sums(self, study: Study, patients: BareRows, request: RequestT) -> dict[str, Array]:
         # Overflow is clipped away, and an error would tell of the row that caused it.
         with np.errstate(all="ignore"):
             found = self.contributions(outcome_plan(study, self.outcome), patients, request)

@@ -12,7 +12,7 @@ from causalrff.common.queries.base import AnyQuery, Unasked
 from causalrff.common.queries.census import CENSUS, Roster, SiteCensus
 from causalrff.common.queries.describe import DESCRIBE, Moments
 from causalrff.common.queries.latent.proxies import PROXIES
-from causalrff.common.queries.noisy.base import Contributions, NoisyQuery, Patients
+from causalrff.common.queries.noisy.base import BareRows, Contributions, NoisyQuery
 from causalrff.common.queries.ranks import RANKS, RankRequest, ranked_columns
 from causalrff.common.queries.survival.life_table import LIFE_TABLE, MOST_INTERVALS, Cuts, LifeTable
 from causalrff.common.queries.tally import TALLY, Tally
@@ -28,7 +28,7 @@ class NoisyCensus(NoisyQuery[Unasked, SiteCensus]):
     sends = "The number of patients in each arm, and how many of them lack the outcome."
     weights = {"arms": 2, "missing_outcomes": 1}  # the policy and every later scale use the first
 
-    def contributions(self, study: Study, patients: Patients, request: Unasked) -> Contributions:
+    def contributions(self, study: Study, patients: BareRows, request: Unasked) -> Contributions:
         in_arm = patients.in_arm(study)
         return {"arms": (in_arm,), "missing_outcomes": (np.isnan(patients.outcome), in_arm)}
 
@@ -39,7 +39,7 @@ class NoisyTally(NoisyQuery[Roster, Tally]):
     plain, request, reply, max_rounds = TALLY, Roster, Tally, 1
     sends, weights = TALLY.sends, {"covariates": 2, "outcome": 1}  # the first has more cells
 
-    def contributions(self, study: Study, patients: Patients, request: Roster) -> Contributions:
+    def contributions(self, study: Study, patients: BareRows, request: Roster) -> Contributions:
         def classes(column: Array, levels: int, size: int) -> Array:
             codes = np.where(np.isnan(column), size, column if levels else 0)
             return np.asarray(np.equal.outer(codes, np.arange(size + 1)))
@@ -58,7 +58,7 @@ class NoisyLifeTable(NoisyQuery[Cuts, LifeTable]):
     )
     weights = {"exits": 1}
 
-    def contributions(self, study: Study, patients: Patients, request: Cuts) -> Contributions:
+    def contributions(self, study: Study, patients: BareRows, request: Cuts) -> Contributions:
         expect_shape("times", request.times, range(1, MOST_INTERVALS + 1))
         time, ending = patients.follow_up
         last = np.sum(time[:, None] > request.ends[:-1], axis=1)
@@ -83,7 +83,7 @@ class NoisyRanks(NoisyQuery[RankRequest, Bins]):
         return {"counts": (request.edges.size + request.sizes.size,)}
 
     def contributions(
-        self, study: Study, patients: Patients, request: RankRequest
+        self, study: Study, patients: BareRows, request: RankRequest
     ) -> Contributions:
         expect_whole("sizes", request.sizes, 0, MOST_EDGES, len(ranked_columns(study)))
         expect_shape("edges", request.edges, int(request.sizes.sum()))
@@ -95,7 +95,7 @@ class NoisyRanks(NoisyQuery[RankRequest, Bins]):
         return {"counts": (np.hstack(bins) / math.sqrt(len(bins)),)}
 
 
-def checked_values(inputs: Inputs, patients: Patients) -> Array:
+def checked_values(inputs: Inputs, patients: BareRows) -> Array:
     """The `patients`' values of some `inputs`, if no row's can depend on its place or the last."""
     flat = all(each.ndim < 2 and each.size <= MOST_TERMS for each in inputs.arrays().values())
     sound = (  # by comparing, since a difference of integers can wrap round
@@ -124,7 +124,7 @@ class NoisyDescribe(NoisyQuery[MomentRequest, Moments]):
         return {"products": (request.centre.size,) * 2}
 
     def contributions(
-        self, study: Study, patients: Patients, request: MomentRequest
+        self, study: Study, patients: BareRows, request: MomentRequest
     ) -> Contributions:
         values, more = checked_values(request.inputs, patients), []
         if self.plain is PROXIES:

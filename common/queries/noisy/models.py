@@ -23,7 +23,7 @@ from causalrff.common.models.propensity import arm_probabilities, pairwise_targe
 from causalrff.common.privacy.budget import outcome_plan
 from causalrff.common.privacy.exact import MOST_TERMS, UnitRows, snap
 from causalrff.common.queries.fit import FIT
-from causalrff.common.queries.noisy.base import Contributions, NoisyQuery, Patients
+from causalrff.common.queries.noisy.base import BareRows, Contributions, NoisyQuery
 from causalrff.common.queries.noisy.counts import checked_values
 from causalrff.common.queries.pursue import PURSUE, TRIALS, Bends
 from causalrff.common.queries.survival.life_table import MOST_INTERVALS
@@ -42,11 +42,11 @@ class Columns(Record):
     standardiser: Standardiser
     features: Features
 
-    def of(self, patients: Patients) -> Array:
+    def of(self, patients: BareRows) -> Array:
         """(rows, features) of the `patients`, as `Features` gives them but without rounding."""
         return np.asarray(patients.keep(self.digest, lambda: self._exactly(patients)))
 
-    def _exactly(self, patients: Patients) -> Array:
+    def _exactly(self, patients: BareRows) -> Array:
         rotation, frequencies = self.features.rotation, self.features.frequencies
         expect_shape("rotation", rotation, _ANY, _ANY)
         expect_shape("frequencies", frequencies, _ANY, _ANY)
@@ -96,7 +96,7 @@ class SiteModels(Record):
         other = means.get(COMPETING_EVENT, 0 * means[OUTCOME])[..., None] * self.levels[COMPETING]
         return Hazards.of(self.ends, means[OUTCOME][..., None] * self.levels[EVENT], other)
 
-    def nuisances(self, study: Study, means: dict[str, Array], patients: Patients) -> Nuisances:
+    def nuisances(self, study: Study, means: dict[str, Array], patients: BareRows) -> Nuisances:
         """A `study`'s `patients` in `outcome_units`, where the models have these `means`."""
         kind, ones = study.outcome.kind, np.ones(means[OUTCOME].shape)
         origin, unit = (0, 1) if kind.is_risk else self.links[0]
@@ -116,7 +116,7 @@ class GradientRequest(Record):
     reach: Array  # (): a measurement's residual is divided by this
     round: Array  # (), so that weights which come again get fresh noise
 
-    def residuals(self, study: Study, patients: Patients) -> Iterator[tuple[Array, Array]]:
+    def residuals(self, study: Study, patients: BareRows) -> Iterator[tuple[Array, Array]]:
         """For each of a `study`'s models: the `patients`' residuals in each part, and their misfit.
 
         An event's residual is divided by the most that it could be, so no clipping biases its fit.
@@ -174,7 +174,7 @@ class NoisyFit(NoisyQuery[GradientRequest, Gradients]):
         return (2 if array.startswith("models#0.") else 1) / (1 if "pull" in array else 16)
 
     def contributions(
-        self, study: Study, patients: Patients, request: GradientRequest
+        self, study: Study, patients: BareRows, request: GradientRequest
     ) -> Contributions:
         columns, scales = request.models.columns, request.scales
         key = columns.digest, scales.tobytes()
@@ -200,7 +200,7 @@ class NoisyPursue(NoisyQuery[BendRequest, Bends]):
     weights = {"pulls": 1}
 
     def contributions(
-        self, study: Study, patients: Patients, request: BendRequest
+        self, study: Study, patients: BareRows, request: BendRequest
     ) -> Contributions:
         expect_shape("trials", request.trials, len(study.arms), 2, range(TRIALS + 1), _ANY)
         expect_shape("length", request.length)

@@ -12,7 +12,7 @@ from causalrff.common.models.nuisance import CENSORING
 from causalrff.common.privacy.budget import outcome_plan
 from causalrff.common.privacy.exact import STEPS, UnitRows
 from causalrff.common.queries.cell_counts import subgroup_classes
-from causalrff.common.queries.noisy.base import Contributions, NoisyQuery, Patients
+from causalrff.common.queries.noisy.base import BareRows, Contributions, NoisyQuery
 from causalrff.common.queries.noisy.models import SiteModels
 from causalrff.common.queries.scoring.score import SCORE
 from causalrff.common.records import Array, Record, Shapes, expect_shape
@@ -74,7 +74,7 @@ class NoisyScore(NoisyQuery[NoisyScoreRequest, NoisyScores]):
         return {**sums, **products, "model": (arms - 1,), "trimmed": (2,), "steps": steps}
 
     def contributions(
-        self, study: Study, patients: Patients, request: NoisyScoreRequest
+        self, study: Study, patients: BareRows, request: NoisyScoreRequest
     ) -> Contributions:
         models, estimand, arms = request.models, ESTIMANDS[study.estimand], len(study.arms)
         expect_shape("centres", request.centres, arms)
@@ -132,7 +132,7 @@ def _scaled(scores: RowScores, scale: Array) -> Array:
 
 
 def _by_time(
-    request: NoisyScoreRequest, means: dict[str, Array], patients: Patients, scored: Nuisances
+    request: NoisyScoreRequest, means: dict[str, Array], patients: BareRows, scored: Nuisances
 ) -> tuple[list[Nuisances], Array]:
     """The `scored` rows for the event at each end, then for a competing one; and a crude Y*."""
     models, arm, own, (time, ending) = request.models, scored.arm, scored.in_arm, patients.follow_up

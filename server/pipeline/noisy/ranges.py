@@ -13,7 +13,7 @@ from causalrff.common.estimands.scores import CLIP, ESTIMANDS
 from causalrff.common.models.hazards import rates, widths
 from causalrff.common.models.nuisance import CENSORING, PROPENSITY_ARM
 from causalrff.common.queries.describe import Basis
-from causalrff.common.queries.noisy.base import Patients
+from causalrff.common.queries.noisy.base import BareRows
 from causalrff.common.queries.noisy.scores import NoisyScoreRequest, largest_residual
 from causalrff.common.queries.scoring.score import SCORE
 from causalrff.common.records import Array
@@ -48,7 +48,7 @@ class MadeUpPatients:
         self._means = {name: np.vstack([found[name] for found in each]) for name in each[0]}
         self._predicted = np.concatenate([own @ models.weights[0, 0] for models, own in sites])
         stated = np.repeat([models.stated for models in fitted.sites], sizes, axis=0)
-        blank = Patients(linear, np.zeros(len(linear)), np.zeros(len(linear)), ())
+        blank = BareRows(linear, np.zeros(len(linear)), np.zeros(len(linear)), ())
         waves = slice(1 + linear.shape[1], None)
         self._bends = np.hstack([m.weights[:, 0, waves] @ own[:, waves].T for m, own in sites])
         self._patients = replace(first, stated=stated).nuisances(study, self._means, blank)

@@ -11,7 +11,7 @@ from scipy.stats import rankdata, zscore
 from benchmarks.privacy_audit import last_requests
 from causalrff.common.privacy.exact import UNIT
 from causalrff.common.queries.catalogue import queries_for
-from causalrff.common.queries.noisy.base import Patients
+from causalrff.common.queries.noisy.base import BareRows
 from causalrff.common.study.cohort import Cohort
 from causalrff.server.pipeline.denoise import _adding_up
 from causalrff.server.pipeline.noisy.descent import Descent
@@ -26,7 +26,7 @@ def features_of(request, cohort):
 
 def test_sites_fit_the_features_that_a_stored_model_has():
     request, cohort = real_requests("latent")["fit"], patients(PLANS["latent"], 1, 50)
-    exact = request.models.columns.of(Patients(**vars(cohort)))
+    exact = request.models.columns.of(BareRows(**vars(cohort)))
     assert exact == pytest.approx(features_of(request, cohort), abs=1e-3)
 
 
@@ -64,7 +64,7 @@ def test_unclipped_pulls_are_the_slopes_of_hermite_polynomials():
     study, request = PLANS["latent"], real_requests("latent")["pursue"]
     request, cohort = replace(request, length=np.array(100.0)), patients(study, 2, 200)
     pulls = queries_for(study)["pursue"].compute(site_rows(study, cohort), request).pulls
-    residuals = next(request.fit.residuals(study, Patients(**vars(cohort))))[0]
+    residuals = next(request.fit.residuals(study, BareRows(**vars(cohort))))[0]
     trials = request.trials[1, :, 0]
     inputs = (features_of(request.fit, cohort) * request.fit.scales)[:, 1 : 1 + trials.shape[1]]
 
