@@ -7,8 +7,7 @@ total over other sites than a later group's could be taken from that group's.
 
 from typing import Any, TypeVar, cast
 
-from causalrff.common.privacy.masks import Members
-from causalrff.common.queries.base import AnyQuery, OwnQuery, Query, SummedQuery, Unasked
+from causalrff.common.queries.base import AnyQuery, OwnQuery, SummedQuery, Unasked
 from causalrff.common.queries.cells import CELLS, VOTE
 from causalrff.common.queries.census import CENSUS
 from causalrff.common.queries.codes import CHOOSING
@@ -17,6 +16,7 @@ from causalrff.common.queries.describe import DESCRIBE
 from causalrff.common.queries.further.cells import OUTCOME_CELLS, OUTCOME_VOTE
 from causalrff.common.queries.further.score import OUTCOME_SCORE
 from causalrff.common.queries.ranks import RANKS
+from causalrff.common.queries.recast import RecastQuery, RecastSummedQuery
 from causalrff.common.queries.rows import Rows
 from causalrff.common.queries.scoring.profile import PROFILE
 from causalrff.common.queries.scoring.score import SCORE, SITE_SCORE
@@ -30,11 +30,11 @@ from causalrff.common.study.plan import Study
 QueryT = TypeVar("QueryT", bound=AnyQuery)
 
 
-class BlindQuery(Query[Any, Any]):
+class BlindQuery(RecastQuery):
     """A `query` as it is asked before unblinding."""
 
     def __init__(self, query: AnyQuery) -> None:
-        self._query = query
+        super().__init__(query, blind_study)
         self.name = f"blind_{query.name}"
         self.sends = f"Before unblinding: as {query.name}, on rows whose outcomes are removed."
         if query in FURTHER_QUERIES:
@@ -42,16 +42,6 @@ class BlindQuery(Query[Any, Any]):
         # These are not asked again, and so not described elsewhere.
         if query in (PROFILE, *CHOOSING):
             self.sends = query.sends
-        self.max_rounds, self.request, self.reply = query.max_rounds, query.request, query.reply
-
-    def check_request(self, study: Study, request: Any) -> None:
-        self._query.check_request(blind_study(study), request)
-
-    def reply_shapes(self, study: Study, request: Any) -> Shapes:
-        return self._query.reply_shapes(blind_study(study), request)
-
-    def check_reply(self, study: Study, request: Any, reply: Any) -> None:
-        self._query.check_reply(blind_study(study), request, reply)
 
     def compute(self, rows: Rows, request: Any) -> Any:
         assert rows.study.is_blind
@@ -62,15 +52,8 @@ class BlindOwnQuery(BlindQuery, OwnQuery[Any, Any]):
     """A blind query whose replies the coordinator sees."""
 
 
-class BlindSummedQuery(BlindQuery, SummedQuery[Any, Any]):
+class BlindSummedQuery(BlindQuery, RecastSummedQuery):
     """A summed `query` as it is asked before unblinding."""
-
-    def __init__(self, query: SummedQuery[Any, Any]) -> None:
-        super().__init__(query)
-        self._summed, self.encoding = query, query.encoding
-
-    def members(self, study: Study, request: Any) -> Members:
-        return self._summed.members(blind_study(study), request)
 
     def label(self, request: Any) -> bytes:
         # Under one mask, a site's replies with and without its outcomes could be subtracted.
