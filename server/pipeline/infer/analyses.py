@@ -6,7 +6,7 @@ from causalrff.common.results import Caution, Results
 from causalrff.common.results.estimates import NO_PATIENTS, Estimate
 from causalrff.common.results.further import AnalysisEffect, OutcomeEffect
 from causalrff.server.pipeline.infer.further import outcome_effect
-from causalrff.server.pipeline.infer.result_warnings import WARNINGS
+from causalrff.server.pipeline.infer.result_warnings import gravest_first
 from causalrff.server.pipeline.score import Scores
 
 _REFUSED = "refused: it would set a few patients apart"
@@ -34,5 +34,5 @@ def with_analyses(
             "differ by a few from those of another analysis."
         )
         warnings.append(Caution(code="analysis_refused", message=message))
-    warnings.sort(key=lambda warning: WARNINGS.index(warning.code))
+    warnings = gravest_first(warnings)
     return results.model_copy(update={"analyses": found, "warnings": warnings})

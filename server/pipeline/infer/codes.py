@@ -19,7 +19,7 @@ from causalrff.common.study.plan import Study
 from causalrff.common.study.with_codes import plan_of
 from causalrff.server.pipeline.codes import ChosenCodes
 from causalrff.server.pipeline.infer.left_out import DescribedT
-from causalrff.server.pipeline.infer.result_warnings import WARNINGS
+from causalrff.server.pipeline.infer.result_warnings import gravest_first
 
 _GRAVE_BIAS = 0.5  # in standard errors: a 95% interval then covers 92% of the time
 
@@ -46,7 +46,7 @@ def with_code_table(
         balance=list(_lines(plan, codes, sums)),
     )
     warnings = [*found.warnings, *_data_warnings(plan, codes), *_choice_warnings(table, codes)]
-    warnings.sort(key=lambda warning: WARNINGS.index(warning.code))
+    warnings = gravest_first(warnings)
     changes: dict[str, Any] = {"study": plan, "codes": table, "warnings": warnings}
     # Hundreds of codes would bury the plan's own covariates, and they have a table of their own.
     for name in ("baseline", "site_baseline", "balance"):

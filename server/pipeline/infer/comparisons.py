@@ -12,7 +12,7 @@ from causalrff.common.results import Caution, Described, Estimate, Results
 from causalrff.common.results.blinding import Diagnostics
 from causalrff.common.results.comparisons import ArmChecks, ArmComparison
 from causalrff.server.pipeline.infer.contrasts import quantile
-from causalrff.server.pipeline.infer.result_warnings import WARNINGS
+from causalrff.server.pipeline.infer.result_warnings import gravest_first
 
 
 def joined_results(by_arm: Sequence[Results]) -> Results:
@@ -84,4 +84,4 @@ def _warnings(by_arm: Sequence[Described]) -> list[Caution]:
         )
         for warning, arms in raised.items()
     ]
-    return sorted(found, key=lambda each: WARNINGS.index(each.code)) if by_arm[1:] else found
+    return gravest_first(found) if by_arm[1:] else found

@@ -12,7 +12,7 @@ from causalrff.server.pipeline.infer.effects import Averages
 from causalrff.server.pipeline.infer.missing import lost_outcome_warnings, missing_outcomes
 from causalrff.server.pipeline.infer.overlap import overlap
 from causalrff.server.pipeline.infer.patients import PatientTables, covariate_facts
-from causalrff.server.pipeline.infer.result_warnings import WARNINGS, design_warnings
+from causalrff.server.pipeline.infer.result_warnings import design_warnings, gravest_first
 from causalrff.server.pipeline.infer.site_baseline import site_baseline
 from causalrff.server.pipeline.score import Scores
 
@@ -43,5 +43,5 @@ def diagnostics(
         *lost_outcome_warnings(found),
         *data_warnings(study, scores, Averages(study, scores, overlapping=False), covariates),
     ]
-    warnings.sort(key=lambda warning: WARNINGS.index(warning.code))
+    warnings = gravest_first(warnings)
     return found.model_copy(update={"warnings": warnings})

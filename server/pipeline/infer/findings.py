@@ -43,7 +43,7 @@ from causalrff.server.pipeline.infer.new_site import new_site_sd
 from causalrff.server.pipeline.infer.overlap import arms_overlap, overlap
 from causalrff.server.pipeline.infer.patients import PatientTables, covariate_facts
 from causalrff.server.pipeline.infer.result_warnings import (
-    WARNINGS,
+    gravest_first,
     outcome_revealed,
     result_warnings,
 )
@@ -148,7 +148,7 @@ def findings(
         *data_warnings(study, scores, averages, covariates),
         *(latent_warnings(study, peers, latent) if latent else []),
     ]
-    warnings.sort(key=lambda warning: WARNINGS.index(warning.code))
+    warnings = gravest_first(warnings)
     return results.model_copy(update={"warnings": warnings, "absent": list(_absences(results))})
 
 

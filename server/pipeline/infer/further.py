@@ -26,7 +26,7 @@ from causalrff.common.study.plan import Outcome
 from causalrff.server.pipeline.further import FurtherScores
 from causalrff.server.pipeline.infer.contrasts import ArmMeans, Uncertain, contrast, difference
 from causalrff.server.pipeline.infer.overlap import arms_overlap
-from causalrff.server.pipeline.infer.result_warnings import WARNINGS
+from causalrff.server.pipeline.infer.result_warnings import gravest_first
 from causalrff.server.pipeline.score import Scores
 
 _WITHHELD = {
@@ -151,7 +151,7 @@ def _warnings(
     every: list[FurtherEffect],
 ) -> list[Caution]:
     found = [*earlier, *_cautions(int(scores.scoring.roles.compared.sum()), controls, every)]
-    return sorted(found, key=lambda warning: WARNINGS.index(warning.code))
+    return gravest_first(found)
 
 
 def _cautions(

@@ -20,7 +20,7 @@ from causalrff.server.pipeline.infer.findings import effect_tables
 from causalrff.server.pipeline.infer.latent import weak_proxies
 from causalrff.server.pipeline.infer.manifest import manifest
 from causalrff.server.pipeline.infer.missing import lost_outcome_warnings
-from causalrff.server.pipeline.infer.result_warnings import WARNINGS, result_warnings
+from causalrff.server.pipeline.infer.result_warnings import gravest_first, result_warnings
 from causalrff.server.pipeline.infer.sharing import transfer
 from causalrff.server.pipeline.infer.survival import survival_warnings
 from causalrff.server.pipeline.latent import HiddenBias
@@ -87,7 +87,7 @@ def noisy_findings(
         sampling_std_error=None if latent else sampling,
         count_noise=session.count_noise * math.sqrt(len(study.arms)),
     )
-    warnings.sort(key=lambda each: WARNINGS.index(each.code))
+    warnings = gravest_first(warnings)
     changes = {"privacy": spent, "warnings": warnings, "absent": [_ABSENT]}
     return results.model_copy(update=changes)
 

@@ -1,6 +1,6 @@
 """Warnings from the diagnostics that failed. They read the results, so they leak no count."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from causalrff.common.names import listed, quoted
 from causalrff.common.results import Caution, Described, Results
@@ -68,6 +68,11 @@ _NOR_ANOTHER_ARM = (
     " Nor is one given for another arm, since it would be of these patients too. Leave such an arm "
     "out of the plan."
 )
+
+
+def gravest_first(warnings: Iterable[Caution]) -> list[Caution]:
+    """These `warnings` in the order of `WARNINGS`."""
+    return sorted(warnings, key=lambda warning: WARNINGS.index(warning.code))
 
 
 def result_warnings(results: Results, treatment_shares: dict[str, float]) -> Iterator[Caution]:

@@ -16,7 +16,7 @@ from causalrff.common.results.diagnostics import IMBALANCE, TargetPopulation
 from causalrff.common.results.estimates import SHRUNK, WITHHELD, Contrast, Estimate
 from causalrff.server.pipeline.infer import contrasts
 from causalrff.server.pipeline.infer.effects import Averages
-from causalrff.server.pipeline.infer.result_warnings import LEAST_EFFECTIVE, WARNINGS
+from causalrff.server.pipeline.infer.result_warnings import LEAST_EFFECTIVE, gravest_first
 from causalrff.server.pipeline.infer.sensitivity import e_value
 from causalrff.server.pipeline.score import Scores
 from causalrff.server.pipeline.transport import Transport, shortfall
@@ -63,9 +63,7 @@ def with_target(results: Results, scores: Scores, found: Transport) -> Results:
             for name, pair in results.ratios.items()
         },
         "e_value": e_value(contrast, averages.outcome_sd()),
-        "warnings": sorted(
-            [*kept, *_warnings(results, target, found)], key=lambda each: WARNINGS.index(each.code)
-        ),
+        "warnings": gravest_first([*kept, *_warnings(results, target, found)]),
     }
     return results.model_copy(update=changes)
 
