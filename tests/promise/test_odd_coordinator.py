@@ -25,21 +25,18 @@ class Reached(Exception):
     pass
 
 
-class Paused(MemoryFederation):
-    """An honest run, with one patient at stage III, up to its first request for a `query`."""
+class HonestUntil(MemoryFederation):
+    """An honest run of a `study` at some `sites`, up to its first request for a `query`."""
 
-    def __init__(self, query):
-        study = plan()
-        sites = cohorts(study)
-        sites["a"].covariates[0, STAGE] = 2
+    def __init__(self, query, study, sites):
         super().__init__(study, sites, Policy())
-        self._query = query
+        self._name = query.name
         with pytest.raises(Reached):
             estimate(self, lambda *_: None)
 
     def ask(self, query, requests):
-        if query is self._query:
-            self._query, self.request = None, requests["a"]
+        if query.name == self._name:
+            self._name, self.request = None, requests["a"]
             raise Reached
         return super().ask(query, requests)
 
@@ -47,6 +44,16 @@ class Paused(MemoryFederation):
         with pytest.raises(SiteError) as caught:
             self.ask(query, {"a": request})
         return str(caught.value.__cause__)
+
+
+class Paused(HonestUntil):
+    """With one patient at stage III."""
+
+    def __init__(self, query):
+        study = plan()
+        sites = cohorts(study)
+        sites["a"].covariates[0, STAGE] = 2
+        super().__init__(query, study, sites)
 
 
 def is_noise(replies):

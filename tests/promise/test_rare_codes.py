@@ -6,8 +6,6 @@ import numpy as np
 import pytest
 from scipy.sparse import csr_array
 
-from causalrff.client.site.policy import Policy
-from causalrff.common.errors import SiteError
 from causalrff.common.queries.base import Unasked
 from causalrff.common.queries.census import CENSUS
 from causalrff.common.queries.codes.cells import CODE_CELLS
@@ -21,10 +19,8 @@ from causalrff.common.queries.codes.vocabulary import CODE_CENSUS, CODE_PRESENCE
 from causalrff.common.queries.rows import Rows
 from causalrff.common.queries.tally import TALLY
 from causalrff.common.study.code_table import CodeTable
-from causalrff.server.pipeline.stages import estimate
-from causalrff.simulation.memory import MemoryFederation
 from tests.promise.clinics import cohorts, plan, transcript, values
-from tests.promise.test_odd_coordinator import Reached, is_noise
+from tests.promise.test_odd_coordinator import HonestUntil, is_noise
 
 STUDY = plan(id="patient", codes={}, model={"frequencies": 8})
 
@@ -45,25 +41,12 @@ def with_rare(site, treated, controls):
     return {"rare": treated[:4]}
 
 
-class Stopped(MemoryFederation):
-    """An honest run, up to its first request for a `query`."""
+class Stopped(HonestUntil):
+    """With each site's rows at hand."""
 
     def __init__(self, query, sites, study=STUDY):
-        super().__init__(study, sites, Policy())
-        self._name, self.rows = query.name, {s: Rows(study, c, s) for s, c in sites.items()}
-        with pytest.raises(Reached):
-            estimate(self, lambda *_: None)
-
-    def ask(self, query, requests):
-        if query.name == self._name:
-            self._name, self.request = None, requests["a"]
-            raise Reached
-        return super().ask(query, requests)
-
-    def refusal(self, query, request):
-        with pytest.raises(SiteError) as caught:
-            self.ask(query, {"a": request})
-        return str(caught.value.__cause__)
+        self.rows = {site: Rows(study, cohort, site) for site, cohort in sites.items()}
+        super().__init__(query, study, sites)
 
     def lending(self, code):
         """The sites that add anything to this `code`'s links."""
