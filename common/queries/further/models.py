@@ -143,8 +143,8 @@ class HomeHazards:
         hazards = self.relative[:, at, :, None] * self.levels[:, None]
         return Hazards.of(self.ends, hazards[EVENT], hazards[COMPETING])
 
-    def at_horizon(self, at: Array, room: Array) -> Array:
-        """(rows,): `CensoredRows.risks` by the horizon, for the rows `at` these places.
+    def at_horizon(self, at: Array, room: Array) -> tuple[Array, Array]:
+        """For the rows `at` these places: `CensoredRows.risks`, and the (rows, arms) modelled ones.
 
         Each one's weight for censoring is at most its `room`.
         """
@@ -160,4 +160,4 @@ class HomeHazards:
             ending == EVENT,
             ending == COMPETING,
         )
-        return np.asarray(seen.risks()[:, -1])
+        return seen.risks()[:, -1], model.risk[..., -1]

@@ -139,12 +139,12 @@ def outcome_sums(site: ScoredSite, regressions: HomeRegressions, asked: Question
         if asked.completeness is not None:
             completeness = asked.completeness[at, None]
         patients = replace(
-            plain, outcome=values[at], expected=modelled(at), recorded=recorded[at] * completeness
+            plain, outcome=values[at], expected=expected[at], recorded=recorded[at] * completeness
         )
         if hazards:
             room = plain.largest_weight * plain.propensity * patients.recorded
-            seen = hazards.at_horizon(at, room[plain.in_arm])
-            patients = replace(patients, outcome=np.where(used[at], seen, np.nan))
+            seen, risks = hazards.at_horizon(at, room[plain.in_arm])
+            patients = replace(patients, outcome=np.where(used[at], seen, np.nan), expected=risks)
         return patients, completeness
 
     offsets = np.zeros(rows.count)

@@ -113,12 +113,11 @@ class PopulationQuery(OwnQuery[PopulationRequest, Population]):
         def work(index: int) -> tuple[Array, ...]:
             chunk, random = rows.chunk(index), rows.random("donors", index)
             given = design.inputs.without_strays(chunk.covariates)
-            covariates, again = (
-                filled(given, inputs(given), owners, min_cell, random) for _ in range(2)
-            )
-            values, outcomes = inputs(covariates), predicted(covariates)
+            values = inputs(given)
+            covariates, again = (filled(given, values, owners, min_cell, random) for _ in range(2))
             # Two fillings show what the gaps cost, and the donors' own error grows with the gaps.
             share = np.mean(np.isnan(given) & ~np.isnan(covariates), axis=0).max()
+            values, outcomes = inputs(covariates) if share else values, predicted(covariates)
             apart = outcomes - (predicted(again) if share else outcomes)
             doubt = apart.T @ apart / 2 * (1 + 1 / (1 - share))
             totals = np.zeros((2, len(columns)))
