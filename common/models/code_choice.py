@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from causalrff.common.models.nuisance import TOLERATED_BIAS
 from causalrff.common.records import Array
 
 # A code that shares under a third of a stronger one's link may well owe all of it to that one.
@@ -16,7 +17,6 @@ _WEAKEST_IN_BATCH = 1 / 9
 # By Akaike's criterion, a bias is worth the variance of removing it once its z² passes this.
 _WORTH_ITS_VARIANCE = 2.0
 _BEYOND_CHANCE = 3.0  # a z that one study in 370 passes
-TOLERATED_BIAS = 0.25  # in standard errors: a 95% interval then still covers 94.3% of the time
 
 
 def chance_limit(codes: int) -> float:

@@ -19,6 +19,10 @@ COMPETING_EVENT, CENSORING = "competing", "censoring"
 PROPENSITIES = (PROPENSITY, *(f"{PROPENSITY} {arm}" for arm in range(2, MAX_ARMS)))
 PROPENSITY_ARM = {name: arm for arm, name in enumerate(PROPENSITIES, 1)}
 
+# What confounding that a model leaves out may add, in standard errors. A 95% interval then still
+# covers 94.3% of the time.
+TOLERATED_BIAS = 0.25
+
 
 @dataclass(frozen=True)
 class NuisanceModel:

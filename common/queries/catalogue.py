@@ -91,7 +91,7 @@ def noisy_query(plain: AnyQuery, outcome: int = 0) -> NoisyQuery[Any, Any]:
 def noisy_queries(study: Study) -> list[NoisyQuery[Any, Any]]:
     """Those that a private `study`'s budget pays for."""
     return [
-        noisy_query(kind.plain, outcome)
+        kind(outcome)
         for outcome in range(1 + len(study.secondary))
         for kind in _NOISY
         if kind.plain.name in shares(outcome_plan(study, outcome))

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from causalrff.common.models.nuisance import TOLERATED_BIAS
 from causalrff.common.queries.codes.shift import CODE_SHIFT, CodeShift
 from causalrff.common.queries.describe import Basis
 from causalrff.common.queries.scoring.omission import (
@@ -32,8 +33,6 @@ from causalrff.server.pipeline.fit import Fit
 from causalrff.server.pipeline.levels import Levels
 from causalrff.server.pipeline.proxies import Proxies
 from causalrff.server.pipeline.session import Session
-
-TOLERATED_BIAS = 0.25  # in standard errors: a 95% interval then still covers 94.3% of the time
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,10 +6,8 @@ import numpy as np
 
 from causalrff.common.queries.home_model import HomeModel
 from causalrff.common.queries.lending import Prepared
-from causalrff.common.queries.scoring.completeness import Completeness
+from causalrff.common.queries.scoring.completeness import SLOPE_VARIANCE, Completeness
 from causalrff.common.records import Array
-
-_RIDGE = 4.0  # the prior precision of a slope, as in `Completeness`: it keeps many inputs solvable
 
 
 class Imputation:
@@ -28,7 +26,7 @@ class Imputation:
         values = np.concatenate([quantity(each)[..., among[each.at], :] for each in sample], -2)
         self._arms = np.arange(values.shape[-1])
         design = np.vstack([self._design(each)[among[each.at]] for each in sample])
-        prior = np.full(design.shape[1], _RIDGE)
+        prior = np.full(design.shape[1], 1 / SLOPE_VARIANCE)  # keeps many inputs solvable
         prior[len(self._inputs) :] = 1e-6  # the arms' levels are not shrunk
         self._slopes = np.linalg.solve(design.T @ design + np.diag(prior), design.T) @ values
         residuals, in_arm = values - design @ self._slopes, design[:, len(self._inputs) :].T > 0

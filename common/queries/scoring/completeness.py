@@ -16,7 +16,7 @@ from causalrff.common.records import Array
 
 _CHUNKS = 8  # 16,000 rows are plenty for a linear model
 _NEWTON_STEPS = 8
-_SLOPE_VARIANCE = 0.25  # a prior: 19 odds ratios in 20 are under 2.7 for a standard deviation
+SLOPE_VARIANCE = 0.25  # a prior: 19 odds ratios in 20 are under 2.7 for a standard deviation
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +59,7 @@ class Completeness:
         chunks = [prepared(rows, layout, index) for index in range(min(rows.chunks, _CHUNKS))]
         design = np.vstack([_design(chunk.values, inputs) for chunk in chunks])
         target = np.concatenate([complete[chunk.at] for chunk in chunks])
-        prior = np.append(1e-2, np.full(len(inputs), 1 / _SLOPE_VARIANCE))
+        prior = np.append(1e-2, np.full(len(inputs), 1 / SLOPE_VARIANCE))
         weights = np.zeros(len(prior))
         for _ in range(_NEWTON_STEPS):
             fitted = sigmoid(design @ weights)
